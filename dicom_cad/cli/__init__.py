@@ -1,0 +1,1 @@
+"""The dicom-cad command: one thin file a subcommand."""

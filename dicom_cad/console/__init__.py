@@ -1,0 +1,1 @@
+"""The HTTP side: pages, API, metrics and STOW-RS."""

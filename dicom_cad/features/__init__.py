@@ -1,0 +1,1 @@
+"""Arrays to vectors. Knows nothing of DICOM."""

@@ -1,0 +1,1 @@
+"""Files and datasets to normalised slices: reading, selection, geometry, normalisation."""

@@ -1,0 +1,37 @@
+"""What reading one series, volume or picture gave."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from dicom_cad.imaging.volume import Volume
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+
+class Completeness(Enum):
+    """What the headers alone say about whether every image is here."""
+
+    COUNTED = "counted"
+    """No gap, and the header's image count is met (or the source is one whole file)."""
+    CONTIGUOUS = "contiguous"
+    """No gap, but nothing says how many images there are: only the anatomy can show it whole."""
+    OPEN = "open"
+    """A gap, a count not met, or too little to tell: more may be on its way."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Holds a volume, or else says why not in `skipped` or `unusable`. No text here names the patient."""
+
+    volume: Volume | None = None
+    skipped: str | None = None
+    """Why this is not an axial T2 series of the head."""
+    unusable: str | None = None
+    """Why an axial T2 series cannot be judged at all: undecodable pixels, no geometry, two patients."""
+    doubts: tuple[str, ...] = ()
+    """Why the volume may be Abnormal but never Normal: a missing slice, a damaged file, a child."""
+    completeness: Completeness = Completeness.COUNTED
+    headers: tuple["Dataset", ...] = field(default=(), repr=False)
+    """The DICOM objects behind the scan, without pixels, in a fixed order. Empty for other formats."""

@@ -1,0 +1,1 @@
+"""The case library and its search."""

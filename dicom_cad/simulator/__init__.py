@@ -1,0 +1,1 @@
+"""A simulated modality and receiver, and a synthetic head."""

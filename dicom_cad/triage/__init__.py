@@ -1,0 +1,1 @@
+"""Slices to an Assessment: the models, regions, the verdict and training."""
