@@ -1,0 +1,30 @@
+"""CSV whose cells stay text when a spreadsheet opens it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+# Text that already starts with apostrophes gets one more, so that reading it back is exact.
+_FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
+
+
+def protect(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unprotect(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def csv_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Text is always quoted, so no other separator can split a formula out of it. Encode as utf-8-sig."""
+    text = io.StringIO()
+    csv.writer(text).writerow(map(protect, columns))
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(protect, row) for row in rows)
+    return text.getvalue()
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    path.write_text(csv_text(columns, rows), encoding="utf-8-sig", newline="")
