@@ -1,0 +1,41 @@
+"""Fits our own text into the character set that the patient's name came in."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from pydicom import Dataset
+from pydicom.charset import convert_encodings, custom_encoders
+
+_PLAIN = str.maketrans("×–—−‘’“”", "x---''\"\"")  # noqa: RUF001
+
+
+def fit_texts(texts: Sequence[str], identity: Dataset) -> list[str]:
+    """Texts that the character set of `identity` can hold.
+
+    A plain ASCII identity reads the same in UTF-8, so it is switched to that when a text needs it.
+    """
+    texts = ["".join(c if c.isprintable() else " " for c in text.translate(_PLAIN)) for text in texts]
+    encodings = convert_encodings(identity.get("SpecificCharacterSet"))
+    if "SpecificCharacterSet" not in identity:
+        encodings = ["ascii"]
+    foreign = {c for text in texts for c in text if not c.isascii() and not _fits(c, encodings)}
+    if foreign and all(str(e.value).isascii() for e in identity.iterall() if e.VR != "SQ"):
+        identity.SpecificCharacterSet = "ISO_IR 192"
+        return texts
+    nearest = {
+        ord(c): unicodedata.normalize("NFKD", c).encode("ascii", "ignore").decode() or "?" for c in foreign
+    }
+    return [text.translate(nearest) for text in texts]
+
+
+def _fits(character: str, encodings: Sequence[str]) -> bool:
+    for encoding in encodings:
+        try:
+            if encoding in custom_encoders:
+                custom_encoders[encoding](character)
+            else:
+                character.encode("ascii" if encoding == "iso8859" else encoding)
+        except UnicodeError:
+            continue
+        return True
+    return False

@@ -1,0 +1,41 @@
+"""The coded concepts of the SRs."""
+
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from dicom_cad.triage.assessment import Side, Verdict
+
+PRIVATE_SCHEME = "99DICOMCAD"
+
+REPORT_TITLE = codes.LN.DiagnosticImagingReport
+PROCEDURE = Code("25056-3", "LN", "Unspecified body region MR")
+PERCENT = Code("%", "UCUM", "%")
+MILLIMETRE = Code("mm", "UCUM", "mm")
+NORMALITY = {
+    Verdict.NORMAL: Code("17621005", "SCT", "Normal"),
+    Verdict.ABNORMAL: Code("263654008", "SCT", "Abnormal"),
+    Verdict.UNDETERMINED: Code("371934000", "SCT", "Normality Undetermined"),
+}
+LATERALITY = {Side.LEFT: codes.SCT.Left, Side.RIGHT: codes.SCT.Right}
+
+HEADINGS: dict[str, Code] = {
+    code.meaning: code
+    for code in (
+        codes.DCM.Conclusion,
+        codes.DCM.Normality,
+        codes.DCM.Probability,
+        codes.DCM.Finding,
+        codes.SCT.FindingSite,
+        codes.DCM.ProcedureReported,
+        codes.DCM.AlgorithmName,
+        codes.DCM.AlgorithmVersion,
+        codes.DCM.AlgorithmParameters,
+        Code("NOTICE", PRIVATE_SCHEME, "Notice"),
+        Code("REVISION", PRIVATE_SCHEME, "Revision"),
+        Code("REASON", PRIVATE_SCHEME, "Reason"),
+        Code("LIMITS", PRIVATE_SCHEME, "Limits"),
+        Code("LOOKALIKES", PRIVATE_SCHEME, "Look-alikes"),
+        Code("SERIES", PRIVATE_SCHEME, "Series assessed"),
+    )
+}
+"""The concept behind each heading of the report's text."""

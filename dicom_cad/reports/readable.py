@@ -1,0 +1,58 @@
+"""The SR that a person reads: a flat list, because viewers hide the children of a code or a number."""
+
+from highdicom.sr import (
+    CodeContentItem,
+    ContainerContentItem,
+    ContentItem,
+    NumContentItem,
+    TextContentItem,
+)
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.reports.characters import fit_texts
+from dicom_cad.reports.codes import HEADINGS, NORMALITY, PERCENT, PROCEDURE, REPORT_TITLE
+from dicom_cad.reports.envelope import Envelope, observer, references
+from dicom_cad.reports.identity import text_of
+from dicom_cad.reports.options import Kind, Options
+from dicom_cad.reports.source import is_valid
+from dicom_cad.reports.wording import percent, report_lines
+from dicom_cad.triage.assessment import Assessment
+
+
+def build_report(scan: Scan, assessment: Assessment, options: Options) -> Dataset:
+    envelope = Envelope(Kind.REPORT, scan, assessment, options)
+    headings, texts = zip(*report_lines(scan, assessment, options), strict=True)
+    lines = zip(headings, fit_texts(texts, envelope.identity), strict=True)
+    root = ContainerContentItem(REPORT_TITLE, is_content_continuous=False)
+    root.ContentSequence = [*(_item(heading, text, assessment) for heading, text in lines), *observer()]
+    report = envelope.document(root, _evidence(envelope))
+    if earlier := options.predecessor:
+        instance = (earlier.sop_class_uid, earlier.sop_instance_uid)
+        report.PredecessorDocumentsSequence = references(earlier.study_uid, earlier.series_uid, [instance])
+    return report
+
+
+def _item(heading: str, text: str, assessment: Assessment) -> ContentItem:
+    name = HEADINGS[heading]
+    modifies = heading.startswith(("Algorithm", "Procedure", "Finding Site"))
+    relationship = "HAS CONCEPT MOD" if modifies else "CONTAINS"
+    coded = {
+        "Normality": NORMALITY[assessment.verdict],
+        "Finding Site": codes.SCT.Brain,
+        "Procedure reported": PROCEDURE,
+    }
+    if heading in coded:
+        return CodeContentItem(name, coded[heading], relationship)
+    if heading == "Probability" and assessment.probability is not None:
+        return NumContentItem(name, percent(assessment.probability), PERCENT, relationship_type=relationship)
+    return TextContentItem(name, text, relationship)
+
+
+def _evidence(envelope: Envelope) -> list[tuple[str, str]]:
+    """Every image that can be referred to validly."""
+    if not is_valid("UI", envelope.source_series_uid):
+        return []
+    images = ((text_of(h, "SOPClassUID"), text_of(h, "SOPInstanceUID")) for h in envelope.headers)
+    return [image for image in dict.fromkeys(images) if all(is_valid("UI", uid) for uid in image)]

@@ -1,0 +1,109 @@
+"""Copies the patient and the study from the images, which may be invalid, into a result, which may not."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pydicom import DataElement, Dataset
+from pydicom.charset import STAND_ALONE_ENCODINGS, python_encoding
+from pydicom.config import IGNORE, RAISE
+from pydicom.datadict import dictionary_VR
+from pydicom.valuerep import DA, TM, validate_value
+
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.reports.identity import identity_digest, text_of
+
+REQUIRED = (
+    "PatientName",
+    "PatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+)
+"""Type 2: present, and empty if the images hold no valid value."""
+_OPTIONAL = ("IssuerOfPatientID", "PatientBirthTime", "PatientAge", "StudyDescription", "AdmissionID")
+_ISSUER = ("UniversalEntityID", "UniversalEntityIDType")
+_SEQUENCES = {
+    "IssuerOfPatientIDQualifiersSequence": [_ISSUER],
+    "IssuerOfAccessionNumberSequence": [("LocalNamespaceEntityID",), _ISSUER],
+}
+"""For each sequence, the groups of attributes that are valid only together."""
+_FILING_KEYS = ("PatientID", "StudyInstanceUID")
+"""Copied even when invalid: with any other value the archive would file the result somewhere else."""
+_CHARACTER_SETS = {re.sub(r"[\W_]", "", term): term for term in python_encoding}
+
+
+def filed_headers(scan: Scan) -> Sequence[Dataset]:
+    """The images whose patient and study the result is filed under.
+
+    Images that disagree get no verdict. The report that says so goes where most of them are, since one with
+    no identity would reach nobody, and it names none of the others.
+    """
+    if scan.volume is not None or not scan.headers:
+        return scan.headers
+    groups = defaultdict(list)
+    for header in scan.headers:
+        groups[identity_digest(header)].append(header)
+    named = {key: bool(text_of(group[0], "PatientID")) for key, group in groups.items()}
+    return groups[max(groups, key=lambda key: (named[key], len(groups[key]), key))]
+
+
+def copy_identity(header: Dataset) -> Dataset:
+    identity = Dataset()
+    if terms := _character_set(header):
+        identity.SpecificCharacterSet = terms
+    for keyword in REQUIRED:
+        setattr(identity, keyword, None)
+    for keyword in (*REQUIRED, *_OPTIONAL, "StudyInstanceUID"):
+        if element := _valid_element(header, keyword):
+            identity.add(element)
+    for keyword, groups in _SEQUENCES.items():
+        item = Dataset()
+        for group in groups if text_of(header, keyword) and header[keyword].VR == "SQ" else ():
+            elements = [_valid_element(header[keyword][0], name) for name in group]
+            if all(elements):
+                item.update({element.tag: element for element in elements if element})
+        if item:
+            setattr(identity, keyword, [item])
+    return identity
+
+
+def is_valid(vr: str, text: str) -> bool:
+    # Escape sequences are gone from decoded text, so no control character belongs in it.
+    if not text or re.search(r"[\x00-\x1f\x7f\\]", text):
+        return False
+    try:
+        validate_value(vr, text, RAISE)
+        if parse := {"DA": DA, "TM": TM}.get(vr):
+            parse(text)
+    except ValueError:
+        return False
+    return vr != "PN" or all(group.count("^") < 5 for group in text.split("="))
+
+
+def _valid_element(header: Dataset, keyword: str) -> DataElement | None:
+    vr, text = dictionary_VR(keyword), text_of(header, keyword)
+    if vr in ("DA", "TM"):
+        text = re.sub(r"[-./]" if vr == "DA" else ":", "", text)
+    elif vr == "CS":
+        text = text.upper()
+    if keyword == "PatientSex" and text not in ("M", "F", "O"):
+        return None
+    if not (is_valid(vr, text) or (text and keyword in _FILING_KEYS)):
+        return None
+    # A PersonName keeps the bytes that it was read from.
+    is_original = vr in ("PN", "LO", "SH") and header[keyword].VR == vr
+    return DataElement(keyword, vr, header[keyword].value if is_original else text, validation_mode=IGNORE)
+
+
+def _character_set(header: Dataset) -> list[str]:
+    """The declared terms, spelt as the standard does; none if they mean nothing."""
+    declared = text_of(header, "SpecificCharacterSet").upper().split("\\")
+    terms = [_CHARACTER_SETS.get(re.sub(r"[\W_]", "", term)) for term in declared]
+    if None in terms or terms in ([""], ["ISO_IR 6"]):
+        return []
+    return [term or "" for term in (terms[:1] if terms[0] in STAND_ALONE_ENCODINGS else terms)]
