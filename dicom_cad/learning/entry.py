@@ -22,3 +22,5 @@ class Entry:
     """Where it was listed, for messages: "train.csv, row 7"."""
     subfolder: str | None = None
     """The folder just below its class's folder, which stands for the patient if nothing else names one."""
+    series: int | None = None
+    """Which of the path's scans, once it has been read. None means all of them."""

@@ -30,8 +30,8 @@ class GEPSVM(ClassifierMixin, BaseEstimator):
     n_centres: with more rows than this, the kernel is taken against a sample, half from each class, so that
         time grows with the rows and memory does not.
     scaling: "standard" gives each feature unit variance, "whiten" also decorrelates them, or "none".
-    norm: "plane" measures geometric distance, as published. "spread" measures each plane's residual in units
-        of its own class's spread about it.
+    norm: "plane" measures the distance |w·x − b| / ‖w‖, as published. "spread" measures each plane's residual
+        in units of its own class's spread about it.
 
     After `fit`, `planes_` holds all that prediction needs, and works without scikit-learn.
     """
@@ -104,15 +104,11 @@ class GEPSVM(ClassifierMixin, BaseEstimator):
         grams = [_gram(kernel_map, rows, weights, indices) for indices in members]
         roots = [_root(gram) for gram in grams]
         count = min(self.n_planes, *(root.shape[1] for root in roots))
-        # A plane's length is measured where it lives: in the kernel's feature space.
-        metric = np.eye(len(mean)) if self.kernel == "linear" else kernel_map.of_scaled(kernel_map.centres)
         fitted = []
         for delta in deltas:
             planes = np.stack([_solve(grams[own], roots[1 - own], delta, count) for own in (0, 1)], axis=1)
             if self.norm == "plane":
-                normals = planes[:-1].reshape(len(metric), -1)
-                squares = np.sum(normals * (metric @ normals), axis=0).reshape(2, count)
-                planes /= np.sqrt(np.maximum(squares, 1e-30))
+                planes /= np.maximum(np.linalg.norm(planes[:-1], axis=0), 1e-15)
             else:
                 planes *= np.sqrt([[weights[indices].sum()] for indices in members])
             fitted.append(Planes(kernel_map, planes[:-1], planes[-1]))

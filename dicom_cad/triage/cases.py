@@ -64,12 +64,13 @@ def load_cases(entries: Iterable[Entry], any_plane: bool = False) -> Iterator[Ca
     for entry in entries:
         found, passed_over = False, None
         try:
-            for scan in read_scans(entry.path, any_plane=any_plane):
+            for series, scan in enumerate(read_scans(entry.path, any_plane=any_plane)):
                 if scan.skipped:
                     passed_over = scan.skipped
-                else:
+                elif entry.series in (None, series):
                     found = True
-                    yield Case(replace(entry, patient=entry.patient or _patient(entry, scan)), scan)
+                    patient = entry.patient or _patient(entry, scan)
+                    yield Case(replace(entry, patient=patient, series=series), scan)
         except DicomCadError as error:
             raise DicomCadError(f"{entry.origin}: {error}") from error
         if not found:
