@@ -22,10 +22,13 @@ def fit_texts(texts: Sequence[str], identity: Dataset) -> list[str]:
     if foreign and all(str(e.value).isascii() for e in identity.iterall() if e.VR != "SQ"):
         identity.SpecificCharacterSet = "ISO_IR 192"
         return texts
-    nearest = {
-        ord(c): unicodedata.normalize("NFKD", c).encode("ascii", "ignore").decode() or "?" for c in foreign
-    }
-    return [text.translate(nearest) for text in texts]
+    return [text.translate({ord(c): to_ascii(c) for c in foreign}) for text in texts]
+
+
+def to_ascii(text: str) -> str:
+    """Drops accents, and writes a question mark for what has no likeness in ASCII."""
+    letters = unicodedata.normalize("NFKD", text.translate(_PLAIN))
+    return "".join(c for c in letters if not unicodedata.combining(c)).encode("ascii", "replace").decode()
 
 
 def _fits(character: str, encodings: Sequence[str]) -> bool:

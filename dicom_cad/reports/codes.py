@@ -8,7 +8,8 @@ from dicom_cad.triage.assessment import Side, Verdict
 PRIVATE_SCHEME = "99DICOMCAD"
 
 REPORT_TITLE = codes.LN.DiagnosticImagingReport
-PROCEDURE = Code("25056-3", "LN", "Unspecified body region MR")
+PROCEDURE = Code("25056-3", "LN", "MRI unspecified body region")
+QUALITATIVE_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 PERCENT = Code("%", "UCUM", "%")
 MILLIMETRE = Code("mm", "UCUM", "mm")
 NORMALITY = {
@@ -16,7 +17,7 @@ NORMALITY = {
     Verdict.ABNORMAL: Code("263654008", "SCT", "Abnormal"),
     Verdict.UNDETERMINED: Code("371934000", "SCT", "Normality Undetermined"),
 }
-LATERALITY = {Side.LEFT: codes.SCT.Left, Side.RIGHT: codes.SCT.Right}
+LATERALITY = {Side.LEFT: codes.SCT.Left, Side.RIGHT: codes.SCT.Right, Side.MIDLINE: codes.SCT.Midline}
 
 HEADINGS: dict[str, Code] = {
     code.meaning: code

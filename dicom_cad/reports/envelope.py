@@ -51,8 +51,8 @@ class Envelope:
             self.identity.StudyInstanceUID = derive_uid("study", images)
         self.source_series_uid = text_of(header, "SeriesInstanceUID")
         # With the verdict in it, no UID can ever stand for two verdicts.
-        self._seed = (images, identity_digest(header), self.source_series_uid, assessment.model.sha256)
-        self._seed += (assessment.verdict, options.revision, kind)  # type: ignore[assignment]
+        judgement = (assessment.model.sha256, assessment.verdict, options.revision)
+        self._seed = (kind, images, identity_digest(header), self.source_series_uid, *judgement)
         self.arguments: dict[str, Any] = {
             "series_instance_uid": self.uid("series"),
             "sop_instance_uid": self.uid("instance"),
@@ -100,7 +100,8 @@ class Envelope:
 
     def _nobody(self) -> Dataset:
         image = Dataset()
-        image.update(dict.fromkeys(REQUIRED))
+        for keyword in REQUIRED:
+            setattr(image, keyword, None)
         image.SOPClassUID = MRImageStorage
         image.StudyInstanceUID = image.SeriesInstanceUID = image.SOPInstanceUID = self.uid()
         return image
@@ -120,8 +121,11 @@ def references(study_uid: str, series_uid: str, instances: Iterable[tuple[str, s
     return [study]
 
 
-def instance_reference(sop_class_uid: str, sop_instance_uid: str) -> Dataset:
-    return _uids(ReferencedSOPClassUID=sop_class_uid, ReferencedSOPInstanceUID=sop_instance_uid)
+def instance_reference(sop_class_uid: str, sop_instance_uid: str, frame_number: int | None = None) -> Dataset:
+    reference = _uids(ReferencedSOPClassUID=sop_class_uid, ReferencedSOPInstanceUID=sop_instance_uid)
+    if frame_number:
+        reference.ReferencedFrameNumber = frame_number
+    return reference
 
 
 def _uids(**values: str) -> Dataset:

@@ -7,7 +7,7 @@ from highdicom.sr import (
     NumContentItem,
     TextContentItem,
 )
-from pydicom import Dataset
+from pydicom import Dataset, Sequence
 from pydicom.sr.codedict import codes
 
 from dicom_cad.imaging.scan import Scan
@@ -26,7 +26,8 @@ def build_report(scan: Scan, assessment: Assessment, options: Options) -> Datase
     headings, texts = zip(*report_lines(scan, assessment, options), strict=True)
     lines = zip(headings, fit_texts(texts, envelope.identity), strict=True)
     root = ContainerContentItem(REPORT_TITLE, is_content_continuous=False)
-    root.ContentSequence = [*(_item(heading, text, assessment) for heading, text in lines), *observer()]
+    items = [_item(heading, text, assessment) for heading, text in lines]
+    root.ContentSequence = Sequence([*items, *observer()])
     report = envelope.document(root, _evidence(envelope))
     if earlier := options.predecessor:
         instance = (earlier.sop_class_uid, earlier.sop_instance_uid)

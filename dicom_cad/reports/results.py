@@ -5,16 +5,22 @@ from pathlib import Path
 from pydicom import Dataset
 
 from dicom_cad.imaging.scan import Scan
+from dicom_cad.reports.key_image import build_key_image
+from dicom_cad.reports.measurements import build_measurements
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.reports.readable import build_report
 from dicom_cad.triage.assessment import Assessment, ModelIdentity, Verdict
 
-_BUILDERS = {Kind.REPORT: build_report}
+_BUILDERS = {
+    Kind.REPORT: build_report,
+    Kind.MEASUREMENTS: build_measurements,
+    Kind.KEY_IMAGE: build_key_image,
+}
 
 
 def build(kind: Kind, scan: Scan, assessment: Assessment, options: Options | None = None) -> Dataset | None:
     """None for a skipped series, and for measurements with no outline on a DICOM image."""
-    if assessment.verdict is Verdict.SKIPPED or kind not in _BUILDERS:
+    if assessment.verdict is Verdict.SKIPPED:
         return None
     return _BUILDERS[kind](scan, assessment, options or Options())
 

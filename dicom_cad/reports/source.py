@@ -27,7 +27,7 @@ REQUIRED = (
 """Type 2: present, and empty if the images hold no valid value."""
 _OPTIONAL = ("IssuerOfPatientID", "PatientBirthTime", "PatientAge", "StudyDescription", "AdmissionID")
 _ISSUER = ("UniversalEntityID", "UniversalEntityIDType")
-_SEQUENCES = {
+_SEQUENCES: dict[str, list[tuple[str, ...]]] = {
     "IssuerOfPatientIDQualifiersSequence": [_ISSUER],
     "IssuerOfAccessionNumberSequence": [("LocalNamespaceEntityID",), _ISSUER],
 }
@@ -96,7 +96,7 @@ def _valid_element(header: Dataset, keyword: str) -> DataElement | None:
     if not (is_valid(vr, text) or (text and keyword in _FILING_KEYS)):
         return None
     # A PersonName keeps the bytes that it was read from.
-    is_original = vr in ("PN", "LO", "SH") and header[keyword].VR == vr
+    is_original = vr in ("PN", "LO", "SH") and vr == header[keyword].VR
     return DataElement(keyword, vr, header[keyword].value if is_original else text, validation_mode=IGNORE)
 
 

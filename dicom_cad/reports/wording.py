@@ -52,7 +52,7 @@ def _lines(scan: Scan, assessment: Assessment, options: Options) -> Iterator[tup
         yield "Look-alikes", f"Not a diagnosis. The library's most similar cases, nearest first: {cases}."
     yield "Series assessed", series_assessed(scan)
     yield "Finding Site", "Brain"
-    yield "Procedure reported", "Unspecified body region MR"
+    yield "Procedure reported", "MRI unspecified body region"
     yield from algorithm(assessment).items()
 
 
@@ -68,7 +68,8 @@ def conclusion(scan: Scan, assessment: Assessment) -> str:
         unseen = _join(_NEVER_EXCLUDED)
         return f"Normal: no large T2 lesion found{alone}{sure}; {unseen} are not excluded."
     if assessment.verdict is Verdict.UNDETERMINED:
-        return f"Undetermined: no verdict{f' on {series}' if series else ''}{sure}. {_sentence(assessment.reason)}"
+        about = f" on {series}" if series else ""
+        return f"Undetermined: no verdict{about}{sure}. {_sentence(assessment.reason)}".strip()
     if not assessment.regions or scan.volume is None:
         return f"Abnormal: possible T2 abnormality{inside}, not localised{sure}."
     first, *others = assessment.regions
@@ -150,7 +151,7 @@ def algorithm(assessment: Assessment) -> dict[str, str]:
     return {
         "Algorithm Name": f"{MANUFACTURER} {model.name}",
         "Algorithm Version": model.version or __version__,
-        "Algorithm Parameters": f"method {model.method}, software {__version__}, model SHA-256 {model.sha256}",
+        "Algorithm Parameters": f"method {model.method}, software {__version__}, SHA-256 {model.sha256}",
     }
 
 
