@@ -8,7 +8,19 @@ import typer
 
 from dicom_cad.errors import DicomCadError
 
-COMMANDS = ("demo", "serve", "check", "status", "retry", "pull", "predict", "simulate", "train", "evaluate")
+COMMANDS = (
+    "demo",
+    "serve",
+    "check",
+    "status",
+    "retry",
+    "pull",
+    "predict",
+    "simulate",
+    "train",
+    "evaluate",
+    "wavelets",
+)
 
 app = typer.Typer(
     help="Triage of axial T2 brain MR over DICOM. Research software, not a medical device.",

@@ -1,0 +1,26 @@
+from typing import Annotated
+
+import typer
+
+from dicom_cad.cli.node_options import Config, DataDir
+
+
+def retry(
+    series: Annotated[
+        list[str] | None, typer.Argument(help="Series keys or UIDs. All, if none is given.")
+    ] = None,
+    destination: Annotated[
+        str | None, typer.Option(metavar="PEER", help="Only what is owed to this peer.")
+    ] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Resume parked or waiting deliveries, and failed series."""
+    from dicom_cad.node import database, operations
+    from dicom_cad.node.settings import load_settings
+
+    settings = load_settings(config, data_dir=data_dir)
+    resumed = operations.retry(
+        database.open_existing(settings), settings, "command line", series or (), destination
+    )
+    print(f"Resumed {resumed['deliveries']} deliveries and {resumed['series']} series.")

@@ -1,0 +1,55 @@
+import json
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from dicom_cad.cli.node_options import Config, DataDir
+
+
+def status(
+    config: Config = None,
+    data_dir: DataDir = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
+) -> None:
+    """Show a node's work, and what needs attention."""
+    from dicom_cad.node import database, operations
+    from dicom_cad.node.settings import load_settings
+
+    settings = load_settings(config, data_dir=data_dir)
+    with database.open_existing(settings).connect() as connection:
+        overview = operations.overview(connection, settings)
+    print(json.dumps(overview) if as_json else "\n".join(_lines(overview)))
+
+
+def _lines(overview: dict[str, Any]) -> list[str]:
+    def when(moment: float) -> str:
+        return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"
+
+    lines = [f"Workers:     {overview['workers'] or 'none running'}"]
+    for name in ("series", "verdicts", "deliveries"):
+        counts = ", ".join(f"{count} {state}" for state, count in overview[name].items())
+        lines.append(f"{name.capitalize() + ':':<12} {counts or 'none'}")
+    sections = {
+        "Not yet sent": [
+            f"{row['destination']}: {row['objects']} {row['state']} since {when(row['since'])}  {row['error']}"
+            for row in overview["unsent"]
+        ],
+        "Parked": [
+            f"{row['series_key']}  {row['kind']} for {row['destination']}" for row in overview["parked"]
+        ],
+        "Failed": [
+            f"{row['series_key']}  from {row['sender']}: {row['reason']}" for row in overview["failed"]
+        ],
+        "Alerts of the last 7 days": [
+            f"{when(row['at'])}  {row['series_key']}  {row['event']}: "
+            f"{row['detail'].get('error') or row['detail'].get('remedy')}"
+            for row in overview["alerts"]
+        ],
+    }
+    for heading, rows in sections.items():
+        if rows:
+            lines += ["", f"{heading}:", *(f"  {row}" for row in rows)]
+    if overview["parked"] or overview["failed"]:
+        lines += ["", "Mend the cause, then run `dicom-cad retry`."]
+    return lines

@@ -1,0 +1,213 @@
+"""Runs in a supervised child: decodes a series, sees whether it is whole, judges it, writes the objects."""
+
+import io
+import os
+import secrets
+import time
+from collections import OrderedDict
+from dataclasses import replace
+from pathlib import Path
+
+from pydicom import Dataset, dcmread
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.dicom_file import silence_pydicom
+from dicom_cad.imaging.scan import Completeness, Scan
+from dicom_cad.imaging.series import DicomObject, assemble, read_object
+from dicom_cad.node.durable import write_durably
+from dicom_cad.node.findings import Findings
+from dicom_cad.node.jobs import Earlier, Job, NoResult, Outcome, Result, Skipped
+from dicom_cad.node.logs import describe, start_logging
+from dicom_cad.node.shown import shown_values
+from dicom_cad.node.spool import Spool, SpooledFile, key_of
+from dicom_cad.reports import results
+from dicom_cad.reports.identity import identity_digest
+from dicom_cad.reports.options import Kind, Options, Predecessor, Replaced
+from dicom_cad.retrieval.library import Library
+from dicom_cad.retrieval.match import Match
+from dicom_cad.triage.assess import assess
+from dicom_cad.triage.assessment import Assessment, Verdict
+from dicom_cad.triage.models import load_model
+from dicom_cad.triage.validation import require_validated
+
+LOOK_ALIKES = 5
+_SERIES_HELD = 2
+_PRELOAD_SECONDS = 0.05
+
+
+class Analyst:
+    def __init__(self, spool: Spool, model: Path | None, library: Path | None) -> None:
+        self._spool = spool
+        self._model = load_model(model)
+        require_validated(self._model)
+        self._look_alikes = _LookAlikes(library)
+        self._decoded: OrderedDict[str, dict[SpooledFile, DicomObject]] = OrderedDict()
+        self._latest: tuple[str, Scan, Findings] | None = None
+
+    def preload(self, series_key: str) -> bool:
+        """Decodes for a moment while images still arrive, and tells whether there is more to do."""
+        held, deadline = self._held(series_key), time.monotonic() + _PRELOAD_SECONDS
+        for file in self._spool.files(series_key):
+            if file not in held:
+                if time.monotonic() > deadline:
+                    return True
+                held[file] = read_object(file.path)
+        return False
+
+    def forget(self) -> None:
+        self._decoded.clear()
+        self._latest = None
+
+    def examine(self, job: Job) -> Outcome:
+        self._latest = None
+        scan = self._scan(job)
+        if scan.skipped:
+            if not job.quiet:
+                return NoResult.WAIT  # The short echoes of a dual-echo series may have come first.
+            return NoResult.UNCHANGED if job.earlier else Skipped(scan.skipped, by_header=True)
+        if not (job.quiet or _may_be_whole(job, scan)):
+            return NoResult.WAIT
+        if not scan.headers:
+            raise DicomCadError("none of the series' files can be read")
+        if job.earlier and not _is_news(scan, job.earlier):
+            return NoResult.UNCHANGED
+        assessment = assess(scan, self._model)
+        if not (job.quiet or scan.completeness is Completeness.COUNTED or assessment.whole_brain):
+            return NoResult.WAIT
+        if assessment.verdict is Verdict.SKIPPED:
+            if not job.earlier:
+                return Skipped(assessment.reason, by_header=False)
+            # The earlier report is out there, and only another can take it back.
+            assessment = replace(assessment, verdict=Verdict.UNDETERMINED)
+        return self._report(job, scan, assessment)
+
+    def finish(self, series_key: str, result_key: str) -> list[str]:
+        """Writes the objects that follow the readable report, and names them."""
+        folder = self._spool.result_folder(series_key, result_key)
+        if self._latest and self._latest[0] == result_key:
+            _, scan, findings = self._latest
+        else:
+            findings = Findings.load(folder)
+            scan = findings.scan(self._spool.image_folder(series_key))
+        self._latest = None
+        self._decoded.pop(series_key, None)
+        kinds = []
+        for kind in (Kind.MEASUREMENTS, Kind.KEY_IMAGE):
+            if dataset := results.build(kind, scan, findings.assessment, findings.options):
+                _save(dataset, self._spool.result_path(series_key, result_key, kind))
+                kinds.append(kind.value)
+        return kinds
+
+    def _held(self, series_key: str) -> dict[SpooledFile, DicomObject]:
+        held = self._decoded.setdefault(series_key, {})
+        self._decoded.move_to_end(series_key)
+        while len(self._decoded) > _SERIES_HELD:
+            self._decoded.popitem(last=False)
+        return held
+
+    def _scan(self, job: Job) -> Scan:
+        if job.set_aside:
+            scan = assemble([read_object(file.path, decode=False) for file in job.files])
+            return scan if scan.skipped else replace(scan, volume=None, unusable=job.set_aside)
+        held = self._held(job.series_key)
+        current = {file: held.get(file) or read_object(file.path) for file in job.files}
+        self._decoded[job.series_key] = current
+        return assemble(list(current.values()))
+
+    def _report(self, job: Job, scan: Scan, assessment: Assessment) -> Result:
+        identity = identity_digest(scan.headers[0])
+        matches, library_error = self._look_alikes.of(scan, assessment)
+        options = Options(look_alikes=matches)
+        if earlier := job.earlier:
+            why = Replaced.LATE_IMAGES if identity == earlier.identity else Replaced.CORRECTED_PATIENT
+            report = dcmread(self._spool.result_path(job.series_key, earlier.key, Kind.REPORT))
+            options = replace(options, revision=earlier.revision + 1, predecessor=Predecessor.of(report, why))
+        dataset = results.build(Kind.REPORT, scan, assessment, options)
+        assert dataset is not None
+        # A folder of its own for each attempt: only the one that the database then names is ever sent.
+        key = secrets.token_hex(12)
+        findings = Findings(assessment, options, [Path(f.path).name for f in job.files], not job.set_aside)
+        _save(dataset, self._spool.result_path(job.series_key, key, Kind.REPORT))
+        findings.save(self._spool.result_folder(job.series_key, key))
+        self._latest = key, scan, findings
+        model = assessment.model
+        return Result(
+            key=key,
+            revision=options.revision,
+            verdict=assessment.verdict.value,
+            probability=assessment.probability,
+            reason=assessment.reason,
+            model=f"{model.name} {model.version} {model.sha256}",
+            identity=identity,
+            images=sorted(_images(scan) | (earlier.images if earlier else set())),
+            slices=_slices(scan),
+            report_uid=str(dataset.SOPInstanceUID),
+            shown=shown_values(scan.headers[0]),
+            library_error=library_error,
+        )
+
+
+def _may_be_whole(job: Job, scan: Scan) -> bool:
+    if job.earlier and len({identity_digest(header) for header in scan.headers}) > 1:
+        return False  # A correction is half way through replacing the images.
+    return scan.completeness is Completeness.COUNTED or (
+        scan.completeness is Completeness.CONTIGUOUS and job.trust_anatomy
+    )
+
+
+def _is_news(scan: Scan, earlier: Earlier) -> bool:
+    """Whatever the model or the version, only new images, mended ones or another identity earn a revision."""
+    return (
+        not _images(scan) <= earlier.images
+        or _slices(scan) > earlier.slices
+        or identity_digest(scan.headers[0]) != earlier.identity
+    )
+
+
+def _images(scan: Scan) -> frozenset[str]:
+    return frozenset(key_of(str(header.get("SOPInstanceUID"))) for header in scan.headers)
+
+
+def _slices(scan: Scan) -> int:
+    return len(scan.volume.pixels) if scan.volume else 0
+
+
+def _save(dataset: Dataset, path: Path) -> None:
+    buffer = io.BytesIO()
+    dataset.save_as(buffer, enforce_file_format=True)
+    write_durably(path, buffer.getvalue())
+
+
+class _LookAlikes:
+    """The case library, which may be missing, locked or damaged without costing a verdict."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._library: Library | None = None
+
+    def of(self, scan: Scan, assessment: Assessment) -> tuple[tuple[Match, ...], str | None]:
+        if not self._folder or assessment.verdict is not Verdict.ABNORMAL:
+            return (), None
+        try:
+            self._library = self._library or Library(self._folder)
+            return tuple(self._library.similar(scan, assessment, LOOK_ALIKES)), None
+        except Exception as error:
+            return (), describe(error)
+
+
+_analyst: Analyst
+
+
+def start(spool: Spool, model: Path | None, library: Path | None) -> None:
+    global _analyst
+    start_logging("analyst")
+    silence_pydicom()
+    _analyst = Analyst(spool, model, library)
+    results.warm_up()
+    if hasattr(os, "nice"):
+        # Receiving comes first: a scanner is waiting on it.
+        os.nice(5)
+
+
+def run(method: str, *arguments: object) -> object:
+    return getattr(_analyst, method)(*arguments)

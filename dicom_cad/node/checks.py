@@ -1,0 +1,89 @@
+"""The checks that an administrator runs before trusting a node with studies."""
+
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.isolation import Child
+from dicom_cad.node import data_dir, database
+from dicom_cad.node.application_entity import echo
+from dicom_cad.node.durable import write_durably
+from dicom_cad.node.listener import ports_of
+from dicom_cad.node.peers import Peer, addresses_of
+from dicom_cad.node.serve import model_summary
+from dicom_cad.node.settings import Settings
+
+
+def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Each check's name, and a function that says what it found or raises."""
+    yield "settings", partial(_settings, settings)
+    yield "model", partial(model_summary, settings.model)
+    yield "disk", partial(_disk, settings)
+    yield "database", partial(_database, settings)
+    yield "decoders", _decoders
+    if settings.library:
+        yield "library", partial(_library, settings)
+    for peer in settings.peers:
+        yield f"peer {peer.name}", partial(reach, settings, peer)
+
+
+def reach(settings: Settings, peer: Peer) -> str:
+    if peer.port:
+        echo(settings, peer)
+        return f"answers C-ECHO at {peer.host}, port {peer.port}"
+    if not addresses_of(str(peer.host)):
+        raise DicomCadError(f"the host name {peer.host} cannot be resolved")
+    return f"has no port to echo; its results go to {peer.destination}"
+
+
+def _settings(settings: Settings) -> str:
+    ports = " and ".join(f"{port}{' (TLS)' if tls else ''}" for port, tls in ports_of(settings))
+    mode = "; shadow mode, so nothing is sent" if settings.shadow else ""
+    return f"{settings.ae_title} on {settings.listen_host}, port {ports}{mode}"
+
+
+def _disk(settings: Settings) -> str:
+    free_mb = []
+    for folder in dict.fromkeys((settings.data_dir, settings.spool_root)):
+        # The check leaves nothing behind, not even the folder: it may be run as another user than the node.
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        probe = existing / f"check-{secrets.token_hex(4)}"
+        write_durably(probe, b"probe")
+        probe.unlink()
+        free_mb.append(shutil.disk_usage(existing).free >> 20)
+        if free_mb[-1] < settings.min_free_mb:
+            raise DicomCadError(f"{folder} has {free_mb[-1]} MB free, which is less than min_free_mb")
+    if (settings.data_dir / "node.json").exists():
+        data_dir.node_id(settings.data_dir)
+    return f"writable, with {min(free_mb):,} MB free"
+
+
+def _database(settings: Settings) -> str:
+    is_new = not settings.database_url and not (settings.data_dir / "node.db").exists()
+    version = "" if is_new else database.stored_version(database.connect(settings))
+    kind = "PostgreSQL" if settings.database_url else "SQLite"
+    return f"{kind}, schema {version}" if version else f"{kind}; the first start makes the tables"
+
+
+def _decoders() -> str:
+    with Child() as child:
+        return child.call(_available_decoders, timeout=120)
+
+
+def _available_decoders() -> str:
+    from pydicom.pixels import get_decoder
+
+    from dicom_cad.node.contexts import MR_SYNTAXES
+
+    if lacking := [syntax.name for syntax in MR_SYNTAXES if not get_decoder(syntax).is_available]:
+        raise DicomCadError(f"no decoder is installed for {', '.join(lacking)}")
+    return f"all {len(MR_SYNTAXES)} transfer syntaxes have one"
+
+
+def _library(settings: Settings) -> str:
+    from dicom_cad.retrieval.library import Library
+
+    assert settings.library
+    return f"{len(Library(settings.library))} cases"

@@ -1,0 +1,67 @@
+"""Deletes what has had its time, but nothing whose work is unfinished."""
+
+import time
+
+import sqlalchemy as sa
+
+from dicom_cad.node import audit
+from dicom_cad.node.arrivals import change_series, lock_series
+from dicom_cad.node.outcomes import ACTOR
+from dicom_cad.node.settings import Settings
+from dicom_cad.node.spool import Spool, is_key
+from dicom_cad.node.tables import UNSENT, SeriesState, deliveries, events, results, series
+
+DAY = 24 * 3600
+
+_FINISHED = sa.and_(
+    series.c.due_at.is_(None),
+    series.c.state != SeriesState.FAILED,
+    series.c.keep.is_(False),
+    ~sa.exists().where(deliveries.c.series_key == series.c.key, deliveries.c.state.in_(UNSENT)),
+)
+
+
+def tidy(settings: Settings, engine: sa.Engine, now: float | None = None) -> None:
+    now, spool = now or time.time(), Spool(settings.spool_root)
+    images_before = now - settings.keep_images_days * DAY
+    _expire(engine, spool, series.c.has_images.is_(True) & (series.c.last_at < images_before), whole=False)
+    if settings.keep_results_days is not None:
+        results_before = min(images_before, now - settings.keep_results_days * DAY)
+        _expire(engine, spool, series.c.last_at < results_before, whole=True)
+        with engine.begin() as connection:
+            on_record = sa.exists().where(series.c.key == events.c.series_key)
+            connection.execute(events.delete().where(events.c.at < results_before, ~on_record))
+    _remove_unrecorded(engine, spool, min(images_before, now - DAY))
+
+
+def _expire(engine: sa.Engine, spool: Spool, is_old: sa.ColumnElement[bool], *, whole: bool) -> None:
+    expired = sa.select(series.c.key).where(is_old, _FINISHED)
+    with engine.connect() as connection:
+        keys = connection.scalars(expired).all()
+    for key in keys:
+        with engine.begin() as connection:
+            row = lock_series(connection, key)
+            if not (row and connection.scalar(expired.where(series.c.key == key))):
+                continue
+            # A later file belongs to a resend that has begun, and is about to be noted.
+            spool.remove_older(spool.image_folder(key), row.last_at + 1)
+            if whole:
+                spool.remove(spool.results / key)
+                connection.execute(series.delete().where(series.c.key == key))
+                continue
+            recorded = connection.scalars(sa.select(results.c.key).where(results.c.series_key == key)).all()
+            for folder in (spool.results / key).glob("*"):
+                if folder.name not in recorded:
+                    spool.remove(folder)
+            change_series(connection, key, has_images=False)
+            audit.record(connection, "images deleted", ACTOR, key)
+
+
+def _remove_unrecorded(engine: sa.Engine, spool: Spool, before: float) -> None:
+    """Images that were written and then refused, because the database was away."""
+    for folder in spool.images.glob("*"):
+        if is_key(folder.name) and folder.stat().st_mtime < before:
+            with engine.connect() as connection:
+                held = connection.scalar(sa.select(series.c.has_images).where(series.c.key == folder.name))
+            if not held:
+                spool.remove_older(folder, before)

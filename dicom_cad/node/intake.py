@@ -1,0 +1,205 @@
+"""The one way into the spool, for DIMSE and DICOMweb alike. An object is durable when `store` returns."""
+
+import logging
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
+
+import sqlalchemy as sa
+from pydicom import Dataset
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging import limits
+from dicom_cad.imaging.dicom_file import read_header
+from dicom_cad.imaging.selection import skip_reason
+from dicom_cad.node import audit, metrics
+from dicom_cad.node.arrivals import NOTE_SECONDS, Sender, note_images, note_skipped
+from dicom_cad.node.database import DatabaseDown
+from dicom_cad.node.doorbell import Doorbell
+from dicom_cad.node.durable import write_durably
+from dicom_cad.node.logs import describe, log, log_failure
+from dicom_cad.node.settings import Settings
+from dicom_cad.node.shown import shown_values
+from dicom_cad.node.spool import Spool, key_of
+from dicom_cad.reports.identity import is_own_object
+
+IN_MEMORY_BYTES = 4 << 20
+_HINT_SECONDS = 0.05
+_MAX_OPEN_SERIES = 1000
+
+
+class Status(IntEnum):
+    """Failures of C-STORE (PS3.4 B.2.3), which STOW-RS uses too."""
+
+    OUT_OF_RESOURCES = 0xA700
+    DOES_NOT_MATCH = 0xA900
+    CANNOT_UNDERSTAND = 0xC000
+    OVER_LIMIT = 0xC001
+
+
+class Refused(DicomCadError):
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Upload:
+    """A Part 10 file on its way in. A large one goes to disk, and what is past the limit is let go."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file: IO[bytes] = SpooledTemporaryFile(IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self.size = 0
+        self.error: OSError | None = None
+
+    def write(self, fragment: bytes) -> None:
+        self.size += len(fragment)
+        if self.size <= limits.MAX_FILE_BYTES and not self.error:
+            try:
+                self.file.write(fragment)
+            except OSError as error:
+                self.error = error
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self.file.close()
+
+
+class Intake:
+    def __init__(self, settings: Settings, engine: sa.Engine) -> None:
+        self.settings = settings
+        self.engine = engine
+        self.spool = Spool(settings.spool_root)
+        self.doorbell = Doorbell(settings.data_dir)
+
+    def upload(self) -> Upload:
+        return Upload(self.spool.root)
+
+    def visit(self, sender: Sender) -> "Visit":
+        return Visit(self, sender)
+
+
+@dataclass
+class _Tally:
+    """What one visit has brought of one series."""
+
+    kept: int = 0
+    skipped: int = 0
+    on_disk: int = 0
+    noted_at: float = 0.0
+    hinted_at: float = 0.0
+
+
+class Visit:
+    """The objects of one association or request. Call `end` however it ends."""
+
+    def __init__(self, intake: Intake, sender: Sender) -> None:
+        self._intake = intake
+        self._sender = sender
+        self._series: dict[str, _Tally] = {}
+
+    def store(self, upload: Upload) -> Dataset:
+        """Keeps or skips the object and gives its header, or raises Refused."""
+        try:
+            header, outcome = self._store(upload)
+        except Exception as error:
+            refusal = _as_refusal(error)
+            metrics.OBJECTS.labels(self._sender.name, refusal.status.name.lower()).inc()
+            log("object refused", logging.WARNING, sender=self._sender.name, reason=str(refusal))
+            raise refusal from None
+        metrics.OBJECTS.labels(self._sender.name, outcome).inc()
+        return header
+
+    def _store(self, upload: Upload) -> tuple[Dataset, str]:
+        if upload.error:
+            raise upload.error
+        upload.file.seek(0)
+        header = read_header(upload.file)
+        if is_own_object(header):
+            return header, "own"
+        series_uid, instance_uid = _uid(header, "SeriesInstanceUID"), _uid(header, "SOPInstanceUID")
+        if series_uid not in self._series and len(self._series) >= _MAX_OPEN_SERIES:
+            self.end(released=False)
+        tally = self._series.setdefault(series_uid, _Tally())
+        # Once a series is a candidate all of it is kept: the analysis sorts out what belongs.
+        if not tally.kept and (reason := skip_reason(header)):
+            if not tally.skipped:
+                with self._intake.engine.begin() as connection:
+                    note_skipped(connection, series_uid, self._sender, shown_values(header), reason)
+            tally.skipped += 1
+            return header, "skipped"
+        if upload.size > limits.MAX_FILE_BYTES:
+            raise Refused(Status.OVER_LIMIT, f"the object is larger than {limits.MAX_FILE_BYTES >> 20} MiB")
+        if reason := limits.over_limit(header):
+            raise Refused(Status.OVER_LIMIT, reason)
+        self._write(upload, key_of(series_uid), instance_uid, tally)
+        self._note(header, series_uid, tally)
+        tally.kept += 1
+        return header, "kept"
+
+    def _write(self, upload: Upload, key: str, instance_uid: str, tally: _Tally) -> None:
+        spool = self._intake.spool
+        path = spool.image_path(key, instance_uid)
+        if not tally.kept:
+            tally.on_disk = spool.count(key)
+        is_new = not path.exists()
+        if is_new and tally.on_disk >= limits.MAX_IMAGES:
+            raise Refused(Status.OVER_LIMIT, f"the series has more than {limits.MAX_IMAGES} images")
+        # The reserve lets the database and the results of what is already here be written.
+        if spool.free_bytes() - upload.size < self._intake.settings.min_free_mb << 20:
+            raise Refused(Status.OUT_OF_RESOURCES, "the disk is full: less than min_free_mb is left")
+        upload.file.seek(0)
+        write_durably(path, upload.file)
+        tally.on_disk += is_new
+
+    def _note(self, header: Dataset, series_uid: str, tally: _Tally) -> None:
+        intake, now = self._intake, time.time()
+        if not 0 <= now - tally.noted_at < NOTE_SECONDS:
+            shown = None if tally.kept else shown_values(header)
+            with intake.engine.begin() as connection:
+                note_images(connection, series_uid, self._sender, intake.settings.quiet_seconds, shown=shown)
+            tally.noted_at = now
+        if now - tally.hinted_at > _HINT_SECONDS:
+            intake.doorbell.ring(arriving=key_of(series_uid))
+            tally.hinted_at = now
+
+    def end(self, *, released: bool) -> None:
+        """If this fails, the notes already made bring the series up after the quiet period."""
+        brought = {uid: tally for uid, tally in sorted(self._series.items()) if tally.kept or tally.skipped}
+        self._series = {}
+        if not brought:
+            return
+        sender, quiet_seconds = self._sender, self._intake.settings.quiet_seconds
+        try:
+            with self._intake.engine.begin() as connection:
+                for uid, tally in brought.items():
+                    if tally.kept:
+                        note_images(connection, uid, sender, quiet_seconds, released=released)
+                    counts = {"kept": tally.kept, "skipped": tally.skipped, "released": released}
+                    detail = {"series_uid": uid, "address": sender.address, **counts}
+                    audit.record(connection, "received", sender.name, key_of(uid), **detail)
+        except DatabaseDown as error:
+            log_failure("release not recorded", error, sender=sender.name)
+        self._intake.doorbell.ring()
+
+
+def _uid(header: Dataset, keyword: str) -> str:
+    """Real scanners break the rules for UIDs, so any short printable text will do."""
+    value = header.get(keyword)
+    if not isinstance(value, str) or not re.fullmatch(r"[ -~]{1,128}", value):
+        raise Refused(Status.DOES_NOT_MATCH, f"{keyword} is missing or invalid")
+    return str(value)
+
+
+def _as_refusal(error: Exception) -> Refused:
+    if isinstance(error, Refused):
+        return error
+    if isinstance(error, OSError):
+        return Refused(Status.OUT_OF_RESOURCES, f"cannot write to the spool: {describe(error)}")
+    if isinstance(error, DatabaseDown):
+        return Refused(Status.OUT_OF_RESOURCES, "the database is unreachable or full")
+    return Refused(Status.CANNOT_UNDERSTAND, describe(error))

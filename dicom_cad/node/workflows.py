@@ -1,0 +1,138 @@
+"""The durable work, on DBOS. Only keys pass through it.
+
+Each workflow is one step that reads its state from our tables. So its shape never changes, and the next
+version of the package can finish what this one began.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
+from dbos.error import DBOSQueueDeduplicatedError
+
+from dicom_cad.node import database
+from dicom_cad.node.examination import is_passing
+from dicom_cad.node.logs import log_failure
+from dicom_cad.node.settings import Settings
+
+APPLICATION_VERSION = "1"
+"""Constant: DBOS strands work that was started under another."""
+
+_LOOKS, _DELIVERIES = "looks", "deliveries"
+_POLL_SECONDS = 5.0
+_PATIENCE_SECONDS = 60.0
+
+
+class Workflows:
+    def __init__(
+        self,
+        settings: Settings,
+        node: str,
+        look: Callable[[str], None],
+        deliver: Callable[[str], None],
+        finished: Callable[[], None],
+    ) -> None:
+        self._settings = settings
+        self._finished = finished
+        self._lock = threading.Lock()
+        self._running: dict[tuple[str, str], bool] = {}
+        DBOS(
+            config={
+                "name": "dicom-cad",
+                "application_version": APPLICATION_VERSION,
+                "executor_id": node,
+                # What a power cut takes from this file is started again from our own tables.
+                "system_database_engine": (engine := database.connect(settings, "work.db", durable=False)),
+                "system_database_url": engine.url.render_as_string(hide_password=False),
+                "serializer": DBOSPortableJSONSerializer(),
+                "use_listen_notify": False,
+                "notification_listener_polling_interval_sec": 60.0,
+                "log_level": "WARNING",
+            }
+        )
+        self._look = self._register(_LOOKS, look)
+        self._deliver = self._register(_DELIVERIES, deliver)
+
+    def _register(self, name: str, work: Callable[[str], None]) -> Callable[[str], None]:
+        @DBOS.step(name=f"{name} step")
+        def step(subject: str) -> None:
+            self._run_alone(name, work, subject)
+
+        @DBOS.workflow(name=name, max_recovery_attempts=5)
+        def workflow(subject: str) -> None:
+            step(subject)
+
+        return workflow
+
+    def launch(self) -> None:
+        DBOS.launch()
+        # More than there are analysts, so that the next series is at hand when one comes free.
+        at_once = self._settings.analysts + 3
+        DBOS.register_queue(_LOOKS, worker_concurrency=at_once, polling_interval_sec=_POLL_SECONDS)
+        DBOS.register_queue(_DELIVERIES, polling_interval_sec=_POLL_SECONDS)
+
+    def look(self, series_key: str, due_at: float, *, urgent: bool) -> None:
+        with SetWorkflowID(f"{series_key}@{due_at!r}"), SetEnqueueOptions(priority=1 if urgent else 2):
+            DBOS.enqueue_workflow(_LOOKS, self._look, series_key)
+        DBOS.wake_queue(_LOOKS)
+
+    def deliver(self, destination: str) -> None:
+        """One at a time for each destination, among all nodes: one that hangs holds up no other."""
+        if self._repeat_if_running((_DELIVERIES, destination)):
+            return
+        with suppress(DBOSQueueDeduplicatedError), SetEnqueueOptions(deduplication_id=destination):
+            DBOS.enqueue_workflow(_DELIVERIES, self._deliver, destination)
+        DBOS.wake_queue(_DELIVERIES)
+
+    def wake(self) -> None:
+        DBOS.wake_queue(_LOOKS)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
+    def has_queued(self) -> bool:
+        return bool(DBOS.list_workflows(status="ENQUEUED", limit=1, load_input=False, load_output=False))
+
+    def take_over(self, node: str) -> int:
+        return len(DBOS.recover_workflows([node]))
+
+    def forget_finished(self) -> None:
+        ended = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+        while found := DBOS.list_workflows(status=ended, limit=500, load_input=False, load_output=False):
+            DBOS.delete_workflows([workflow.workflow_id for workflow in found])
+
+    def _repeat_if_running(self, task: tuple[str, str], *, else_claim: bool = False) -> bool:
+        with self._lock:
+            is_running = task in self._running
+            if is_running or else_claim:
+                self._running[task] = is_running
+            return is_running
+
+    def _run_alone(self, name: str, work: Callable[[str], None], subject: str) -> None:
+        """A second request for the same subject makes the first go round again, and takes no analyst."""
+        task = name, subject
+        if self._repeat_if_running(task, else_claim=True):
+            return
+        while True:
+            _patiently(name, work, subject)
+            with self._lock:
+                if not self._running.pop(task):
+                    break
+                self._running[task] = False
+        self._finished()
+
+
+def _patiently(name: str, work: Callable[[str], None], subject: str) -> None:
+    """Sits out a short fault. After a longer one the work is still due, and is started afresh."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return work(subject)
+        except Exception as error:
+            log_failure("work interrupted", error, queue=name, subject=subject)
+            time.sleep(2)
+            if not is_passing(error) or time.monotonic() > deadline:
+                return None
