@@ -35,3 +35,5 @@ class Scan:
     completeness: Completeness = Completeness.COUNTED
     headers: tuple["Dataset", ...] = field(default=(), repr=False)
     """The DICOM objects behind the scan, without pixels, in a fixed order. Empty for other formats."""
+    name: str = field(default="", repr=False)
+    """Tells the scans of one folder apart. It quotes a description or file name, so keep it out of logs."""

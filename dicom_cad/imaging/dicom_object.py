@@ -1,0 +1,204 @@
+"""One DICOM object, read and decoded as far as its damage allows."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.pixels import as_pixel_options, get_decoder  # type: ignore[attr-defined]
+from pydicom.uid import (
+    UID,
+    ExplicitVRLittleEndian,
+    JPEG2000TransferSyntaxes,
+    JPEGLSTransferSyntaxes,
+    MRImageStorage,
+)
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.attributes import Attributes
+from dicom_cad.imaging.dicom_file import PIXEL_TAGS, DicomFile, open_dicom, silence_pydicom
+from dicom_cad.imaging.limits import over_limit
+from dicom_cad.imaging.selection import echo_time, frame_skip_reason, object_skip_reason, slice_normal
+from dicom_cad.imaging.tally import Tally
+from dicom_cad.imaging.volume import SourceImage
+
+Source = str | os.PathLike[str] | Dataset
+
+UNDECODED = "its pixels could not be decoded"
+_PIXEL_KEYWORDS = {0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData", 0x7FE00010: "PixelData"}
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """What the header says of one selected image or frame."""
+
+    index: int
+    image: SourceImage
+    position: tuple[float, ...]
+    orientation: tuple[float, ...]
+    pixel_spacing: tuple[float, ...]
+    shape: tuple[int, int]
+    thickness: float | None
+    stated_step: float | None
+    echo_time: float | None
+    slope: float
+    intercept: float
+    inverted: bool
+    padding: tuple[float, float] | None
+
+    @property
+    def fault(self) -> str | None:
+        if slice_normal(self.orientation) is None:
+            return "its orientation is missing or invalid"
+        if len(self.position) != 3 or max(map(abs, self.position)) > 1e5:
+            return "its position is missing or invalid"
+        if len(self.pixel_spacing) != 2 or not all(0.01 <= mm <= 50 for mm in self.pixel_spacing):
+            return "its pixel spacing is missing or invalid"
+        if min(self.shape) < 1:
+            return "its rows or columns are missing or invalid"
+        if not (1e-12 < abs(self.slope) < 1e12 and abs(self.intercept) < 1e12):
+            return "its rescale slope or intercept is invalid"
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class DicomObject:
+    header: Dataset | None = field(default=None, repr=False)
+    """Without pixels. None if not even the header could be read."""
+    series_uid: str = ""
+    instance_uid: str = ""
+    skipped: str | None = None
+    damage: str | None = None
+    """Why it gives no pixels, as a clause: "it is cut short"."""
+    frames: tuple[Frame, ...] = ()
+    """Those that passed selection."""
+    pixels: NDArray[Any] | None = field(default=None, repr=False)
+    """Stored values of all frames: (frames, rows, columns)."""
+    tally: Tally = field(default_factory=Tally)
+    any_plane: bool = False
+
+    @property
+    def wants_pixels(self) -> bool:
+        return self.pixels is None and not self.skipped and not self.damage
+
+
+def read_object(source: Source, *, decode: bool = True, any_plane: bool = False) -> DicomObject:
+    """Reads in this process, which a damaged JPEG can abort. Any other damage is recorded, not raised."""
+    silence_pydicom()
+    found = DicomObject()
+    try:
+        if isinstance(source, Dataset):
+            found = _describe(_without_pixels(source), any_plane)
+            return replace(found, pixels=decode_pixels(source)) if decode and found.wants_pixels else found
+        with open_dicom(source) as file:
+            found = _describe(file.header, any_plane)
+            return replace(found, pixels=_decode_file(file)) if decode and found.wants_pixels else found
+    except DicomCadError as error:
+        return replace(found, damage=str(error))
+
+
+def decode_pixels(source: Source) -> NDArray[Any]:
+    """Stored values as (frames, rows, columns), in this process."""
+    silence_pydicom()
+    if not isinstance(source, Dataset):
+        with open_dicom(source) as file:
+            return _decode_file(file)
+    for tag in PIXEL_TAGS:
+        if tag in source:
+            element = source.get_item(tag)
+            return _decode(source, tag, element.VR, element.value)
+    raise DicomCadError("it has no pixels")
+
+
+def transfer_syntax(header: Dataset) -> str:
+    meta = getattr(header, "file_meta", Dataset())
+    return Attributes.of(meta).text("TransferSyntaxUID") or ExplicitVRLittleEndian
+
+
+def _without_pixels(dataset: Dataset) -> Dataset:
+    header = Dataset({tag: element for tag, element in dataset.items() if tag not in PIXEL_TAGS})
+    header.set_original_encoding(*dataset.original_encoding, dataset.original_character_set)
+    if hasattr(dataset, "file_meta"):
+        header.file_meta = dataset.file_meta
+    return header
+
+
+def _describe(header: Dataset, any_plane: bool) -> DicomObject:
+    values = Attributes.of(header)
+    known = DicomObject(
+        header, values.text("SeriesInstanceUID"), values.text("SOPInstanceUID"), any_plane=any_plane
+    )
+    if skipped := object_skip_reason(values):
+        return replace(known, skipped=skipped)
+    if not known.series_uid and "Rows" not in header:
+        raise DicomCadError("it is cut short in its header")
+    frames = values.frames()
+    known = replace(known, tally=Tally.of(values, frames))
+    reasons = [None if any_plane else frame_skip_reason(frame) for frame in frames]
+    if all(reasons):
+        return replace(known, skipped=reasons[0])
+    if damage := over_limit(header):
+        return replace(known, damage=damage)
+    if len(frames) != (values.integer("NumberOfFrames") or 1):
+        return replace(known, damage="it does not give the geometry of each of its frames")
+    selected = [_frame(values, frame, index) for index, frame in enumerate(frames) if not reasons[index]]
+    if damage := next(filter(None, (frame.fault for frame in selected)), None):
+        return replace(known, damage=damage)
+    return replace(known, frames=tuple(selected))
+
+
+def _frame(whole: Attributes, values: Attributes, index: int) -> Frame:
+    multi_frame = bool(whole.text("NumberOfFrames")) and whole.text("SOPClassUID") != MRImageStorage
+    padding = values.number("PixelPaddingValue")
+    limit = values.number("PixelPaddingRangeLimit", "PixelPaddingValue") or 0
+    thickness, step = values.number("SliceThickness"), values.number("SpacingBetweenSlices")
+    return Frame(
+        index=index,
+        image=SourceImage(
+            whole.text("SOPClassUID") or MRImageStorage,
+            whole.text("SOPInstanceUID"),
+            whole.integer("InstanceNumber"),
+            index + 1 if multi_frame else None,
+        ),
+        position=values.numbers("ImagePositionPatient"),
+        orientation=values.numbers("ImageOrientationPatient"),
+        pixel_spacing=values.numbers("PixelSpacing"),
+        shape=(whole.integer("Rows") or 0, whole.integer("Columns") or 0),
+        thickness=thickness if thickness and 0.01 <= thickness <= 100 else None,
+        stated_step=abs(step) if step else None,
+        echo_time=echo_time(values),
+        slope=values.number("RescaleSlope") or 1.0,
+        intercept=values.number("RescaleIntercept") or 0.0,
+        inverted=values.text("PhotometricInterpretation") == "MONOCHROME1",
+        padding=None if padding is None else (min(padding, limit), max(padding, limit)),
+    )
+
+
+def _decode_file(file: DicomFile) -> NDArray[Any]:
+    element = file.pixel_element()
+    return _decode(file.header, element.tag, element.VR, element.value)
+
+
+def _decode(header: Dataset, tag: int, vr: str | None, content: Any) -> NDArray[Any]:
+    try:
+        syntax = UID(transfer_syntax(header))
+        decoder = get_decoder(syntax)
+    except (NotImplementedError, ValueError):
+        raise DicomCadError("its transfer syntax is not supported") from None
+    try:
+        options = as_pixel_options(header, pixel_keyword=_PIXEL_KEYWORDS[tag], pixel_vr=vr or "OW")
+        shape = (options["number_of_frames"], options["rows"], options["columns"])
+        # GDCM is left to what nothing else decodes.
+        plugin = "pyjpegls" if syntax in JPEGLSTransferSyntaxes else ""
+        plugin = "pylibjpeg" if syntax in JPEG2000TransferSyntaxes else plugin
+        pixels, _ = decoder.as_array(content, raw=True, decoding_plugin=plugin, **options)
+        pixels = pixels.reshape(shape)
+    except MemoryError:
+        raise DicomCadError("there is not enough memory for its pixels") from None
+    except Exception:
+        raise DicomCadError(
+            UNDECODED if decoder.is_encapsulated else "its pixels do not fit its header"
+        ) from None
+    return np.nan_to_num(pixels, posinf=0, neginf=0) if pixels.dtype.kind == "f" else pixels
