@@ -1,5 +1,6 @@
 """The node's own tables. Times are seconds since the epoch. A change here needs a migration."""
 
+import unicodedata
 from enum import StrEnum
 from typing import Any
 
@@ -31,6 +32,12 @@ class DeliveryState(StrEnum):
 UNSENT = (DeliveryState.WAITING, DeliveryState.PARKED)
 
 
+def search_text(*values: str) -> str:
+    """Without case, accents or the carets of a name, and short enough for a PostgreSQL index."""
+    folded = unicodedata.normalize("NFKD", " ".join(value[:100] for value in values).replace("^", " "))
+    return "".join(c for c in folded.casefold() if c.isprintable() and not unicodedata.combining(c))[:400]
+
+
 def _required(name: str, kind: Any, default: object = None) -> sa.Column[Any]:
     return sa.Column(name, kind, nullable=False, default=default)
 
@@ -48,12 +55,13 @@ series = sa.Table(
     _required("series_uid", sa.Text),
     _required("study_uid", sa.Text, ""),
     _required("sender", sa.Text),
-    # These five are for the console alone, and never go into a log, an event or a metric.
+    # These six are for the console alone, and never go into a log, an event or a metric.
     _required("patient_name", sa.Text, ""),
     _required("patient_id", sa.Text, ""),
     _required("accession", sa.Text, ""),
     _required("study_date", sa.Text, ""),
     _required("description", sa.Text, ""),
+    _required("search_text", sa.Text, ""),
     _required("first_at", sa.Double),
     _required("last_at", sa.Double),
     _required("state", sa.Text),
@@ -75,6 +83,9 @@ series = sa.Table(
     sa.Index("series_due", "due_at"),
     sa.Index("series_retention", "has_images", "last_at"),
     sa.Index("series_state", "state"),
+    # The worklist is counted, searched and paged in this index alone.
+    sa.Index("series_worklist", "verdict", "last_at", "key", "sender", "search_text"),
+    sa.Index("series_mix", "sender", "verdict", "first_at"),
 )
 
 routes = sa.Table(
@@ -135,4 +146,28 @@ workers = sa.Table(
     metadata,
     sa.Column("node", sa.Text, primary_key=True),
     _required("seen_at", sa.Double),
+)
+
+feedback = sa.Table(
+    "feedback",
+    metadata,
+    _series_key(primary_key=True),
+    _required("revision", sa.Integer),
+    _required("verdict", sa.Text),
+    _required("label", sa.Text),
+    _required("diagnosis", sa.Text, ""),
+    _required("reader", sa.Text),
+    _required("at", sa.Double),
+    sa.Column("library_case", sa.Text),
+    sa.Index("feedback_recent", "at"),
+    sa.Index("feedback_agreement", "verdict", "label"),
+)
+
+# What `pull` has dealt with, so that it can resume. A series that was passed over has no other record.
+pulled = sa.Table(
+    "pulled",
+    metadata,
+    sa.Column("series_key", sa.Text, primary_key=True),
+    _required("images", sa.Integer),
+    _required("fetched", sa.Boolean),
 )

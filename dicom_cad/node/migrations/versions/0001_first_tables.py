@@ -21,6 +21,13 @@ def upgrade() -> None:
     op.create_index("events_kind", "events", ["event", "at"], unique=False)
     op.create_index("events_series", "events", ["series_key"], unique=False)
     op.create_table(
+        "pulled",
+        sa.Column("series_key", sa.Text(), nullable=False),
+        sa.Column("images", sa.Integer(), nullable=False),
+        sa.Column("fetched", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("series_key"),
+    )
+    op.create_table(
         "series",
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("series_uid", sa.Text(), nullable=False),
@@ -31,6 +38,7 @@ def upgrade() -> None:
         sa.Column("accession", sa.Text(), nullable=False),
         sa.Column("study_date", sa.Text(), nullable=False),
         sa.Column("description", sa.Text(), nullable=False),
+        sa.Column("search_text", sa.Text(), nullable=False),
         sa.Column("first_at", sa.Double(), nullable=False),
         sa.Column("last_at", sa.Double(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
@@ -50,8 +58,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("series_due", "series", ["due_at"], unique=False)
+    op.create_index("series_mix", "series", ["sender", "verdict", "first_at"], unique=False)
     op.create_index("series_retention", "series", ["has_images", "last_at"], unique=False)
     op.create_index("series_state", "series", ["state"], unique=False)
+    op.create_index(
+        "series_worklist", "series", ["verdict", "last_at", "key", "sender", "search_text"], unique=False
+    )
     op.create_table(
         "workers",
         sa.Column("node", sa.Text(), nullable=False),
@@ -75,6 +87,21 @@ def upgrade() -> None:
         sa.UniqueConstraint("series_key", "result_key", "kind", "destination", name="deliveries_once"),
     )
     op.create_index("deliveries_state", "deliveries", ["state", "destination", "due_at"], unique=False)
+    op.create_table(
+        "feedback",
+        sa.Column("series_key", sa.Text(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("diagnosis", sa.Text(), nullable=False),
+        sa.Column("reader", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("library_case", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["series_key"], ["series.key"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("series_key"),
+    )
+    op.create_index("feedback_agreement", "feedback", ["verdict", "label"], unique=False)
+    op.create_index("feedback_recent", "feedback", ["at"], unique=False)
     op.create_table(
         "results",
         sa.Column("series_key", sa.Text(), nullable=False),
