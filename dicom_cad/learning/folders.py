@@ -8,12 +8,9 @@ from pathlib import Path
 from dicom_cad.errors import DicomCadError
 from dicom_cad.learning.entry import LABELS, Entry, Need
 
-_IMAGE = re.compile(r"(.+?)\.(nii|nii\.gz|png|jpe?g|tiff?|bmp|gif|webp)", re.IGNORECASE)
+_IMAGE = re.compile(r"(.+?)\.(nii|nii\.gz|png|jpe?g|tiff?|bmp|gif|webp|pgm|ppm)", re.IGNORECASE)
 _MASK = re.compile(r"(.+)[_-](mask|seg)")
-_CLUTTER = re.compile(
-    r"\..*|__MACOSX|DICOMDIR|README|LICENSE|.*\.(txt|md|csv|tsv|json|xml|html?|pdf|xlsx?|docx?|db|ini|log|zip)",
-    re.IGNORECASE,
-)
+_UNSUPPORTED = {".nrrd", ".mha", ".mhd", ".hdr", ".mgz", ".mnc", ".npy", ".heic", ".jp2"}
 
 
 def read_folder(folder: Path, need: Need) -> list[Entry]:
@@ -42,7 +39,7 @@ def read_folder(folder: Path, need: Need) -> list[Entry]:
             entries.append(
                 Entry(
                     path,
-                    LABELS.get(name.casefold(), None),
+                    LABELS.get(name.casefold()),
                     diagnosis=name if need == "diagnosis" else None,
                     mask=mask,
                     origin=str(path),
@@ -54,27 +51,39 @@ def read_folder(folder: Path, need: Need) -> list[Entry]:
     return entries
 
 
+def is_image_file(path: Path) -> bool:
+    """A picture or a NIfTI volume, by its name."""
+    return bool(_IMAGE.fullmatch(path.name)) and path.is_file()
+
+
 def _listing(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name))
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
 
 
-def _sources(
-    folder: Path, above: frozenset[Path], covered: bool = False
-) -> Iterator[tuple[Path, Path | None]]:
-    """Pictures and volumes with their masks, and the topmost folders that hold other files (DICOM)."""
+def _holds_series(file: Path) -> bool:
+    if file.suffix.casefold() in (".dcm", ".dicom", ".ima"):
+        return True
+    with file.open("rb") as content:
+        return content.read(132)[128:] == b"DICM"
+
+
+def _sources(folder: Path, above: frozenset[Path]) -> Iterator[tuple[Path, Path | None]]:
+    """Pictures and volumes with their masks, and the topmost folders that hold DICOM files."""
     if folder.resolve() in above:
         return
     paths = _listing(folder)
-    folders = [path for path in paths if path.is_dir()]
-    files = sorted(set(paths) - set(folders))
-    stems = {path: match[1].casefold() for path in files if (match := _IMAGE.fullmatch(path.name))}
+    stems = {path: match[1].casefold() for path in paths if (match := _IMAGE.fullmatch(path.name))}
+    others = [path for path in paths if path not in stems and path.is_file()]
+    if any(map(_holds_series, others)):
+        yield folder, None
+        return
+    for path in others:
+        if path.suffix.casefold() in _UNSUPPORTED:
+            raise DicomCadError(f"{path} is in a format that is not read. Convert it to NIfTI or PNG.")
     masks = {match[1]: path for path, stem in stems.items() if (match := _MASK.fullmatch(stem))}
     for path, stem in stems.items():
         if not _MASK.fullmatch(stem):
             # A BraTS mask, case_seg, belongs to case_t2.
             yield path, masks.get(stem) or masks.get(re.sub(r"[_-]t2w?$", "", stem))
-    if len(files) > len(stems) and not covered:
-        covered = True
-        yield folder, None
-    for child in folders:
-        yield from _sources(child, above | {folder.resolve()}, covered)
+    for child in filter(Path.is_dir, paths):
+        yield from _sources(child, above | {folder.resolve()})

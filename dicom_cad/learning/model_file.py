@@ -54,6 +54,20 @@ def encode_model_file(header: Mapping[str, Any], arrays: Mapping[str, NDArray[An
     return content.getvalue()
 
 
+def require_writable(path: Path) -> None:
+    """Finds out before a long training that its result could not be kept, or would replace something else."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            # A zip's first name starts at byte 30.
+            if not file.read(64)[30:].startswith(HEADER_NAME.encode()):
+                raise DicomCadError(
+                    f"{path} exists and is not a model file. Choose another name, or delete it."
+                )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise DicomCadError(f"Cannot write in {path.parent}.")
+
+
 def write_model_file(path: Path, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> str:
     """Replaces the file in one step, so a reader sees the old model or the new. Returns its SHA-256."""
     content = encode_model_file(header, arrays)
