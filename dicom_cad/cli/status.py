@@ -26,13 +26,16 @@ def _lines(overview: dict[str, Any]) -> list[str]:
     def when(moment: float) -> str:
         return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"
 
+    def cause(detail: dict[str, str]) -> str:
+        return detail.get("error") or detail["remedy"]
+
     lines = [f"Workers:     {overview['workers'] or 'none running'}"]
     for name in ("series", "verdicts", "deliveries"):
         counts = ", ".join(f"{count} {state}" for state, count in overview[name].items())
         lines.append(f"{name.capitalize() + ':':<12} {counts or 'none'}")
     sections = {
         "Not yet sent": [
-            f"{row['destination']}: {row['objects']} {row['state']} since {when(row['since'])}  {row['error']}"
+            f"{row['destination']}: {row['objects']} {row['state']} since {when(row['since'])} {row['error']}"
             for row in overview["unsent"]
         ],
         "Parked": [
@@ -42,8 +45,7 @@ def _lines(overview: dict[str, Any]) -> list[str]:
             f"{row['series_key']}  from {row['sender']}: {row['reason']}" for row in overview["failed"]
         ],
         "Alerts of the last 7 days": [
-            f"{when(row['at'])}  {row['series_key']}  {row['event']}: "
-            f"{row['detail'].get('error') or row['detail'].get('remedy')}"
+            f"{when(row['at'])}  {row['series_key']}  {row['event']}: {cause(row['detail'])}"
             for row in overview["alerts"]
         ],
     }

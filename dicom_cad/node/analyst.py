@@ -1,11 +1,14 @@
 """Runs in a supervised child: decodes a series, sees whether it is whole, judges it, writes the objects."""
 
+import gc
 import io
 import os
 import secrets
+import sys
 import time
 from collections import OrderedDict
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from pydicom import Dataset, dcmread
@@ -17,7 +20,7 @@ from dicom_cad.imaging.series import DicomObject, assemble, read_object
 from dicom_cad.node.durable import write_durably
 from dicom_cad.node.findings import Findings
 from dicom_cad.node.jobs import Earlier, Job, NoResult, Outcome, Result, Skipped
-from dicom_cad.node.logs import describe, start_logging
+from dicom_cad.node.logs import describe
 from dicom_cad.node.shown import shown_values
 from dicom_cad.node.spool import Spool, SpooledFile, key_of
 from dicom_cad.reports import results
@@ -33,6 +36,7 @@ from dicom_cad.triage.validation import require_validated
 LOOK_ALIKES = 5
 _SERIES_HELD = 2
 _PRELOAD_SECONDS = 0.05
+_PRELOAD_BYTES = 8 << 20
 
 
 class Analyst:
@@ -48,7 +52,7 @@ class Analyst:
         """Decodes for a moment while images still arrive, and tells whether there is more to do."""
         held, deadline = self._held(series_key), time.monotonic() + _PRELOAD_SECONDS
         for file in self._spool.files(series_key):
-            if file not in held:
+            if file not in held and file.size <= _PRELOAD_BYTES:
                 if time.monotonic() > deadline:
                     return True
                 held[file] = read_object(file.path)
@@ -195,19 +199,15 @@ class _LookAlikes:
             return (), describe(error)
 
 
-_analyst: Analyst
-
-
-def start(spool: Spool, model: Path | None, library: Path | None) -> None:
-    global _analyst
-    start_logging("analyst")
+@cache
+def the_analyst(spool: Spool, model: Path | None, library: Path | None) -> Analyst:
+    """This process's own."""
     silence_pydicom()
-    _analyst = Analyst(spool, model, library)
+    analyst = Analyst(spool, model, library)
     results.warm_up()
-    if hasattr(os, "nice"):
+    # highdicom's code tables would make each full collection take 100 ms.
+    gc.freeze()
+    if sys.platform != "win32":
         # Receiving comes first: a scanner is waiting on it.
         os.nice(5)
-
-
-def run(method: str, *arguments: object) -> object:
-    return getattr(_analyst, method)(*arguments)
+    return analyst

@@ -14,8 +14,10 @@ from dicom_cad.node.settings import Settings
 from dicom_cad.node.spool import Spool
 
 START_SECONDS = 120
+STAND_INS = 2
 MEMORY_BYTES = 8 << 30
 _BACKLOG_SECONDS = 0.5
+_STUCK_SECONDS = 5
 _IDLE_SECONDS = 60
 
 
@@ -23,47 +25,41 @@ class AnalystUnavailable(OSError):
     """No analyst would start. That is no fault of the series at hand."""
 
 
-def _start(spool: Spool, model: Path | None, library: Path | None) -> None:
-    from dicom_cad.node import analyst
+def _run(setup: tuple[Spool, Path | None, Path | None], method: str, *arguments: object) -> object:
+    from dicom_cad.node.analyst import the_analyst
 
-    analyst.start(spool, model, library)
-
-
-def _run(method: str, *arguments: object) -> object:
-    from dicom_cad.node import analyst
-
-    return analyst.run(method, *arguments)
+    return getattr(the_analyst(*setup), method)(*arguments)
 
 
 class AnalystProcess:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._setup = Spool(settings.spool_root), settings.model, settings.library
+        self._seconds = settings.analysis_seconds
         self._child = Child(memory_bytes=MEMORY_BYTES)
-        self._ready = False
         self.used_at: float | None = None
 
+    @property
+    def needs_care(self) -> bool:
+        is_idle = self.used_at is not None and time.monotonic() - self.used_at > _IDLE_SECONDS
+        return is_idle or self._child.pid is None
+
     def warm(self) -> None:
-        if self._ready:
+        if self._child.pid is not None:
             return
-        settings = self._settings
+        if self._child.generation:
+            metrics.RESTARTS.labels("analyst").inc()
         try:
-            arguments = Spool(settings.spool_root), settings.model, settings.library
-            self._child.call(_start, *arguments, timeout=START_SECONDS)
+            self._child.call(_run, self._setup, "forget", timeout=START_SECONDS)
         except Exception as error:
+            self._child.close()
             log_failure("analyst did not start", error)
             raise AnalystUnavailable from None
-        self._ready = True
 
-    def call(self, method: str, *arguments: object) -> Any:
+    def call(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
         """Calls a method of `analyst.Analyst`."""
         self.warm()
         self.used_at = time.monotonic()
-        try:
-            return self._child.call(_run, method, *arguments, timeout=self._settings.analysis_seconds)
-        except ChildFailed:
-            self._ready = False
-            metrics.RESTARTS.labels("analyst").inc()
-            raise
+        return self._child.call(_run, self._setup, method, *arguments, timeout=seconds or self._seconds)
 
     def close(self) -> None:
         self._child.close()
@@ -74,6 +70,7 @@ class Analysts:
         self._settings = settings
         self._changed = threading.Condition()
         self._free: list[AnalystProcess] = []
+        self._borrowed_at: dict[AnalystProcess, float] = {}
         self._count = 0
         self._waiting = 0
         self._starting = False
@@ -88,6 +85,7 @@ class Analysts:
                 self._grow()
             self._waiting -= 1
             analyst = self._free.pop()
+            self._borrowed_at[analyst] = time.monotonic()
             if self._waiting > 1:
                 self._grow()
         try:
@@ -102,15 +100,15 @@ class Analysts:
                 return False
             analyst = self._free.pop()
         try:
-            return bool(analyst.call("preload", series_key))
+            return bool(analyst.call("preload", series_key, seconds=_STUCK_SECONDS))
         finally:
             self._give_back(analyst)
 
     def rest(self) -> None:
-        """Gives memory back: idle analysts beyond the first end, and the first drops what it holds."""
+        """Gives memory back: idle analysts beyond the first end, and the first forgets or is revived."""
         with self._changed:
             oldest = self._free[0] if self._free else None
-            if not (oldest and oldest.used_at and time.monotonic() - oldest.used_at > _IDLE_SECONDS):
+            if not (oldest and oldest.needs_care):
                 return
             self._free.remove(oldest)
             if is_spare := self._count > 1:
@@ -124,7 +122,9 @@ class Analysts:
         self._give_back(oldest)
 
     def _grow(self) -> None:
-        if not self._starting and self._count < self._settings.analysts:
+        # Those that a hanging series holds do not count, up to a point.
+        stuck = sum(time.monotonic() - since > _STUCK_SECONDS for since in self._borrowed_at.values())
+        if not self._starting and self._count - min(stuck, STAND_INS) < self._settings.analysts:
             self._starting = True
             self._count += 1
             threading.Thread(target=self._add, args=(self._count > 1,), daemon=True).start()
@@ -139,5 +139,6 @@ class Analysts:
 
     def _give_back(self, analyst: AnalystProcess) -> None:
         with self._changed:
+            self._borrowed_at.pop(analyst, None)
             self._free.append(analyst)
             self._changed.notify()

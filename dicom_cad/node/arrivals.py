@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from dicom_cad.node.database import insert_if_new
 from dicom_cad.node.spool import key_of
-from dicom_cad.node.tables import SeriesState, routes, series
+from dicom_cad.node.tables import SeriesState, routes, search_text, series
 
 NOTE_SECONDS = 0.5
 """A note covers the images of its association for this long, which spares most of them a transaction."""
@@ -35,6 +35,12 @@ def lock_series(connection: sa.Connection, key: str) -> sa.Row[Any] | None:
 
 def change_series(connection: sa.Connection, key: str, **values: object) -> None:
     connection.execute(_CHANGE, {"k": key, **values})
+
+
+def searchable(shown: dict[str, str]) -> dict[str, str]:
+    return shown | {
+        "search_text": search_text(*(text for name, text in shown.items() if name != "study_uid"))
+    }
 
 
 def _locked_or_new(connection: sa.Connection, series_uid: str, sender: str) -> sa.Row[Any]:
@@ -70,7 +76,7 @@ def note_images(
         generation=row.generation + 1,
         has_images=True,
         # Once there is a result, only the next result changes whose it is shown as.
-        **(shown if shown and not row.revision else {}),
+        **(searchable(shown) if shown and not row.revision else {}),
         **({} if row.revision else {"verdict": None, "reason": "", "examined": ""}),
     )
     if shown is not None and sender.destination and row.look_back_until < now:
@@ -79,13 +85,20 @@ def note_images(
 
 def note_skipped(
     connection: sa.Connection, series_uid: str, sender: Sender, shown: dict[str, str], reason: str
-) -> None:
-    """One object that is no candidate does not change a series that has others."""
+) -> bool:
+    """Records the series as skipped, unless other objects of it are kept. Tells whether they are."""
     row = _locked_or_new(connection, series_uid, sender.name)
     if row.state == SeriesState.EXPECTED:
-        change_series(
-            connection, row.key, state=SeriesState.SKIPPED, verdict="skipped", reason=reason, **shown
-        )
+        skipped = {"state": SeriesState.SKIPPED, "verdict": "skipped", "reason": reason}
+        change_series(connection, row.key, **skipped, **searchable(shown))
+    return bool(row.has_images)
+
+
+def restart_quiet_periods(connection: sa.Connection, quiet_seconds: float) -> None:
+    """The time in which the node could not receive says nothing of whether a sender has finished."""
+    quiet_at = time.time() + quiet_seconds
+    unfinished = (series.c.state == SeriesState.RECEIVING) & (series.c.quiet_at < quiet_at)
+    connection.execute(series.update().where(unfinished).values(quiet_at=quiet_at))
 
 
 def expect_look_back(

@@ -14,6 +14,7 @@ from dicom_cad.node.listener import ports_of
 from dicom_cad.node.peers import Peer, addresses_of
 from dicom_cad.node.serve import model_summary
 from dicom_cad.node.settings import Settings
+from dicom_cad.node.stow import stow_echo
 
 
 def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -30,6 +31,9 @@ def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
 
 
 def reach(settings: Settings, peer: Peer) -> str:
+    if peer.url:
+        stow_echo(settings, peer)
+        return "answers STOW-RS"
     if peer.port:
         echo(settings, peer)
         return f"answers C-ECHO at {peer.host}, port {peer.port}"
@@ -73,7 +77,7 @@ def _decoders() -> str:
 
 
 def _available_decoders() -> str:
-    from pydicom.pixels import get_decoder
+    from pydicom.pixels.decoders.base import get_decoder
 
     from dicom_cad.node.contexts import MR_SYNTAXES
 

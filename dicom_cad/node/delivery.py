@@ -54,6 +54,10 @@ class Courier:
         peer = self._settings.peer(destination)
         if not (peer and peer.can_receive):
             raise PeerError("the settings have no such peer", permanent=True)
+        if peer.url:
+            from dicom_cad.node.stow import stow_sender
+
+            return stow_sender(self._settings, peer)
         return dimse_sender(self._settings, peer)
 
     def _send(self, send: Send, delivery: sa.Row[Any]) -> bool:

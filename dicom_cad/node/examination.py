@@ -77,10 +77,11 @@ class Examiner:
             return Skipped(reason, by_header=True)
         if not job.files:
             raise FileNotFoundError(2, "the images are not in the spool: do all nodes share spool_dir?")
+        outcome: Outcome
         for _ in range(CRASHES_ALLOWED):
             started = time.monotonic()
             try:
-                outcome: Outcome = analyst.call("examine", job)
+                outcome = analyst.call("examine", job)
             except ChildFailed as failure:
                 cause = str(failure)
                 if time.monotonic() - started >= self._settings.analysis_seconds:
@@ -117,23 +118,23 @@ class Examiner:
         """Records the outcome, unless images came or another node was quicker while it was being made."""
         if outcome is NoResult.WAIT:
             return False
+        kept = [] if isinstance(outcome, Skipped) and outcome.by_header else files
         with self._engine.begin() as connection:
             now = lock_series(connection, row.key)
             is_current = now is not None and (now.generation, now.revision) == (row.generation, row.revision)
             if is_current:
                 if isinstance(outcome, Skipped):
                     outcomes.record_skipped(connection, row.key, outcome.reason)
-                    if outcome.by_header:
-                        self._spool.discard(files)
-                        files = []
                 elif isinstance(outcome, Result):
                     outcomes.record_result(connection, row, outcome, earlier)
-                change_series(connection, row.key, examined=digest_of(files), has_images=bool(files))
+                change_series(connection, row.key, examined=digest_of(kept), has_images=bool(kept))
                 owed = outcomes.address_latest(connection, self._settings, row.key)
         if not is_current:
             if isinstance(outcome, Result):
                 self._spool.remove(self._spool.result_folder(row.key, outcome.key))
             return False
+        if not kept:
+            self._spool.discard(files)
         for destination in owed:
             self._deliver(destination)
         return True
@@ -164,12 +165,13 @@ class Examiner:
                 return
             owed = outcomes.address_latest(connection, self._settings, row.key)
             if now.generation != row.generation:
-                change_series(connection, row.key, due_at=now.last_at if now.released else now.quiet_at)
+                due_at = now.last_at if now.released else now.quiet_at
             elif settled:
-                state = SeriesState.DONE if now.revision else SeriesState.SKIPPED
-                change_series(connection, row.key, due_at=due_at, state=state)
-            else:
-                change_series(connection, row.key, due_at=due_at)
+                change_series(
+                    connection, row.key, state=SeriesState.DONE if now.revision else SeriesState.SKIPPED
+                )
+            # Never a past time: it names the workflow, and DBOS runs each name once.
+            change_series(connection, row.key, due_at=due_at and max(due_at, time.time()))
         for destination in owed:
             self._deliver(destination)
 

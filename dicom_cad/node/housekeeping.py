@@ -25,6 +25,9 @@ def tidy(settings: Settings, engine: sa.Engine, now: float | None = None) -> Non
     now, spool = now or time.time(), Spool(settings.spool_root)
     images_before = now - settings.keep_images_days * DAY
     _expire(engine, spool, series.c.has_images.is_(True) & (series.c.last_at < images_before), whole=False)
+    # A PACS forwards everyone's studies, and there is no reason to go on knowing whose they were.
+    never_judged = series.c.state.in_((SeriesState.SKIPPED, SeriesState.EXPECTED))
+    _expire(engine, spool, never_judged & (series.c.last_at < min(images_before, now - DAY)), whole=True)
     if settings.keep_results_days is not None:
         results_before = min(images_before, now - settings.keep_results_days * DAY)
         _expire(engine, spool, series.c.last_at < results_before, whole=True)

@@ -3,19 +3,20 @@
 import logging
 import re
 import time
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import BinaryIO, cast
 
 import sqlalchemy as sa
 from pydicom import Dataset
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging import limits
-from dicom_cad.imaging.dicom_file import read_header
+from dicom_cad.imaging.attributes import Attributes
+from dicom_cad.imaging.dicom_file import open_dicom, read_header
 from dicom_cad.imaging.selection import skip_reason
 from dicom_cad.node import audit, metrics
 from dicom_cad.node.arrivals import NOTE_SECONDS, Sender, note_images, note_skipped
@@ -31,6 +32,8 @@ from dicom_cad.reports.identity import is_own_object
 IN_MEMORY_BYTES = 4 << 20
 _HINT_SECONDS = 0.05
 _MAX_OPEN_SERIES = 1000
+_HELD_BYTES = 1 << 20
+_TOO_LARGE = f"the object is larger than {limits.MAX_FILE_BYTES >> 20} MiB"
 
 
 class Status(IntEnum):
@@ -51,17 +54,23 @@ class Refused(DicomCadError):
 class Upload:
     """A Part 10 file on its way in. A large one goes to disk, and what is past the limit is let go."""
 
-    def __init__(self, folder: Path) -> None:
-        self.file: IO[bytes] = SpooledTemporaryFile(IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+    def __init__(self, intake: "Intake") -> None:
+        self._intake = intake
+        self.file = cast(BinaryIO, SpooledTemporaryFile(IN_MEMORY_BYTES, dir=intake.folder))  # noqa: SIM115
         self.size = 0
-        self.error: OSError | None = None
+        self.error: OSError | Refused | None = None
 
-    def write(self, fragment: bytes) -> None:
+    def write(self, fragment: bytes | memoryview) -> None:
+        """Raises only when the sender should be cut off. Other trouble is told by `Visit.store`."""
         self.size += len(fragment)
+        if self.size > 2 * limits.MAX_FILE_BYTES:
+            raise Refused(Status.OVER_LIMIT, _TOO_LARGE)
         if self.size <= limits.MAX_FILE_BYTES and not self.error:
             try:
+                if self.size > IN_MEMORY_BYTES:
+                    self._intake.require_room(len(fragment))
                 self.file.write(fragment)
-            except OSError as error:
+            except (OSError, Refused) as error:
                 self.error = error
 
     def close(self) -> None:
@@ -74,10 +83,16 @@ class Intake:
         self.settings = settings
         self.engine = engine
         self.spool = Spool(settings.spool_root)
+        self.folder = str(settings.spool_root)
         self.doorbell = Doorbell(settings.data_dir)
 
     def upload(self) -> Upload:
-        return Upload(self.spool.root)
+        return Upload(self)
+
+    def require_room(self, size: int) -> None:
+        # The reserve lets the database, and the results of what is already here, be written.
+        if self.spool.free_bytes() - size < self.settings.min_free_mb << 20:
+            raise Refused(Status.OUT_OF_RESOURCES, "the disk is full: less than min_free_mb is left")
 
     def visit(self, sender: Sender) -> "Visit":
         return Visit(self, sender)
@@ -101,6 +116,9 @@ class Visit:
         self._intake = intake
         self._sender = sender
         self._series: dict[str, _Tally] = {}
+        # The first object of each of the last skipped series, in case candidates follow it.
+        self._held: deque[tuple[str, str, bytes]] = deque(maxlen=4)
+        self._owes_a_resend = False
 
     def store(self, upload: Upload) -> Dataset:
         """Keeps or skips the object and gives its header, or raises Refused."""
@@ -108,6 +126,7 @@ class Visit:
             header, outcome = self._store(upload)
         except Exception as error:
             refusal = _as_refusal(error)
+            self._owes_a_resend |= refusal.status is Status.OUT_OF_RESOURCES
             metrics.OBJECTS.labels(self._sender.name, refusal.status.name.lower()).inc()
             log("object refused", logging.WARNING, sender=self._sender.name, reason=str(refusal))
             raise refusal from None
@@ -125,33 +144,48 @@ class Visit:
         if series_uid not in self._series and len(self._series) >= _MAX_OPEN_SERIES:
             self.end(released=False)
         tally = self._series.setdefault(series_uid, _Tally())
-        # Once a series is a candidate all of it is kept: the analysis sorts out what belongs.
-        if not tally.kept and (reason := skip_reason(header)):
-            if not tally.skipped:
-                with self._intake.engine.begin() as connection:
-                    note_skipped(connection, series_uid, self._sender, shown_values(header), reason)
-            tally.skipped += 1
+        # Some anonymisers give every image of a series the same UID.
+        name = f"{instance_uid} {Attributes.of(header).integer('InstanceNumber')}"
+        if not tally.kept and self._skips(header, series_uid, tally):
+            if tally.skipped == 1 and upload.size <= _HELD_BYTES:
+                upload.file.seek(0)
+                self._held.append((series_uid, name, upload.file.read()))
             return header, "skipped"
         if upload.size > limits.MAX_FILE_BYTES:
-            raise Refused(Status.OVER_LIMIT, f"the object is larger than {limits.MAX_FILE_BYTES >> 20} MiB")
+            raise Refused(Status.OVER_LIMIT, _TOO_LARGE)
         if reason := limits.over_limit(header):
             raise Refused(Status.OVER_LIMIT, reason)
-        self._write(upload, key_of(series_uid), instance_uid, tally)
+        self._write(upload, series_uid, name, tally)
         self._note(header, series_uid, tally)
         tally.kept += 1
         return header, "kept"
 
-    def _write(self, upload: Upload, key: str, instance_uid: str, tally: _Tally) -> None:
-        spool = self._intake.spool
-        path = spool.image_path(key, instance_uid)
+    def _skips(self, header: Dataset, series_uid: str, tally: _Tally) -> bool:
+        """All of a candidate series is kept: a planning image in it counts towards its being whole."""
+        if not (reason := skip_reason(header)):
+            return False
+        if not tally.skipped:
+            with self._intake.engine.begin() as connection:
+                if note_skipped(connection, series_uid, self._sender, shown_values(header), reason):
+                    return False
+        tally.skipped += 1
+        return True
+
+    def _write(self, upload: Upload, series_uid: str, name: str, tally: _Tally) -> None:
+        spool, key = self._intake.spool, key_of(series_uid)
+        self._intake.require_room(upload.size)
         if not tally.kept:
+            for _, held_name, content in (held for held in self._held if held[0] == series_uid):
+                write_durably(spool.image_path(key, held_name), content)
             tally.on_disk = spool.count(key)
+        path = spool.image_path(key, name)
         is_new = not path.exists()
         if is_new and tally.on_disk >= limits.MAX_IMAGES:
             raise Refused(Status.OVER_LIMIT, f"the series has more than {limits.MAX_IMAGES} images")
-        # The reserve lets the database and the results of what is already here be written.
-        if spool.free_bytes() - upload.size < self._intake.settings.min_free_mb << 20:
-            raise Refused(Status.OUT_OF_RESOURCES, "the disk is full: less than min_free_mb is left")
+        if not is_new and upload.size < path.stat().st_size:
+            # Raises if it is cut short: that must not replace an image that was acknowledged.
+            with open_dicom(upload.file) as resent:
+                resent.pixel_element()
         upload.file.seek(0)
         write_durably(path, upload.file)
         tally.on_disk += is_new
@@ -173,6 +207,7 @@ class Visit:
         self._series = {}
         if not brought:
             return
+        released = released and not self._owes_a_resend
         sender, quiet_seconds = self._sender, self._intake.settings.quiet_seconds
         try:
             with self._intake.engine.begin() as connection:
@@ -202,4 +237,4 @@ def _as_refusal(error: Exception) -> Refused:
         return Refused(Status.OUT_OF_RESOURCES, f"cannot write to the spool: {describe(error)}")
     if isinstance(error, DatabaseDown):
         return Refused(Status.OUT_OF_RESOURCES, "the database is unreachable or full")
-    return Refused(Status.CANNOT_UNDERSTAND, describe(error))
+    return Refused(Status.CANNOT_UNDERSTAND, f"cannot be read: {describe(error)}")

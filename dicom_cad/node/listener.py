@@ -73,9 +73,11 @@ class Listener:
         except Exception as error:
             log("association broken", logging.WARNING, address=host, error=describe(error))
         finally:
-            service.close()
-            self._connections.closed(connection)
-            connection.socket.close()
+            try:
+                service.close()
+            finally:
+                self._connections.closed(connection)
+                connection.socket.close()
 
 
 def ports_of(settings: Settings) -> list[tuple[int, ssl.SSLContext | None]]:

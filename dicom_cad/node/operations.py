@@ -25,7 +25,7 @@ def live_workers(connection: sa.Connection, settings: Settings) -> int:
 def overview(connection: sa.Connection, settings: Settings) -> dict[str, Any]:
     """Plain values, with no patient's name or ID."""
 
-    def rows(query: sa.Select[Any]) -> list[dict[str, Any]]:
+    def rows(query: sa.Executable) -> list[dict[str, Any]]:
         return [dict(row) for row in connection.execute(query).mappings()]
 
     def counts(column: sa.Column[Any]) -> dict[str, int]:
@@ -33,14 +33,14 @@ def overview(connection: sa.Connection, settings: Settings) -> dict[str, Any]:
         return dict(connection.execute(query).tuples().all())
 
     unsent = (
-        sa.select(deliveries.c["destination", "state", "error"], sa.func.count().label("objects"))
+        sa.select(*deliveries.c["destination", "state", "error"], sa.func.count().label("objects"))
         .add_columns(sa.func.min(deliveries.c.queued_at).label("since"))
         .where(deliveries.c.state.in_(UNSENT))
         .group_by(*deliveries.c["destination", "state", "error"])
     )
-    parked = sa.select(deliveries.c["series_key", "destination", "kind", "error"])
-    failed = sa.select(series.c.key.label("series_key"), series.c["series_uid", "sender", "reason"])
-    alerts = sa.select(events.c["at", "event", "series_key", "detail"]).where(
+    parked = sa.select(*deliveries.c["series_key", "destination", "kind", "error"])
+    failed = sa.select(series.c.key.label("series_key"), *series.c["series_uid", "sender", "reason"])
+    alerts = sa.select(*events.c["at", "event", "series_key", "detail"]).where(
         events.c.event.in_(audit.ALERTS), events.c.at > time.time() - ALERT_SECONDS
     )
     return {
@@ -91,7 +91,7 @@ def retry(
                 "generation": series.c.generation + 1,
             }
             resumed["series"] = connection.execute(again.values(anew)).rowcount
-        for key in keys or [None]:
+        for key in [*keys] or [None]:
             audit.record(connection, "retried", actor, key, destination=destination, resumed=resumed)
     Doorbell(settings.data_dir).ring()
     return resumed

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from dicom_cad.node import audit, metrics
-from dicom_cad.node.arrivals import change_series
+from dicom_cad.node.arrivals import change_series, searchable
 from dicom_cad.node.database import insert_if_new
 from dicom_cad.node.jobs import Result
 from dicom_cad.node.peers import OBJECT_KINDS
@@ -28,7 +28,7 @@ def record_result(
     entry = {"series_key": row.key, "created_at": time.time(), "kinds": ["report"]}
     connection.execute(results.insert(), entry | {name: getattr(result, name) for name in stored})
     shown = {name: getattr(result, name) for name in ("verdict", "probability", "reason", "revision")}
-    change_series(connection, row.key, **shown, **result.shown)
+    change_series(connection, row.key, **shown, **searchable(result.shown))
     detail = {name: getattr(result, name) for name in ("verdict", "revision", "model", "report_uid")}
     audit.record(connection, "judged", ACTOR, row.key, result=result.key, **detail)
     metrics.RESULTS.labels(row.sender, result.verdict).inc()

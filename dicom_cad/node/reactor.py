@@ -10,16 +10,21 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 from io import BytesIO
 from typing import Any, Protocol
 
+from pydicom.filereader import data_element_generator
 from pydicom.uid import UID
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
-from pynetdicom.dimse_messages import DIMSEMessage
+from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.dimse_messages import C_STORE_RSP
 from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.dsutils import encode
 from pynetdicom.dul import DULServiceProvider
-from pynetdicom.pdu_primitives import A_ASSOCIATE, A_RELEASE
+from pynetdicom.pdu_primitives import A_ASSOCIATE, A_RELEASE, P_DATA
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AddressInformation, AssociationSocket
 
@@ -27,6 +32,17 @@ MAX_PDU_BYTES = 1 << 20
 MAX_COMMAND_BYTES = 1 << 16
 MAX_REQUEST_BYTES = 1 << 18
 IDLE_SECONDS = 300.0
+
+# Elements of a command set (PS3.7 E.1), and some of their values.
+_CLASS_UID, _COMMAND_FIELD, _MESSAGE_ID, _DATA_SET_TYPE, _INSTANCE_UID = (
+    0x0002,
+    0x0100,
+    0x0110,
+    0x0800,
+    0x1000,
+)
+_C_STORE_RQ, _C_ECHO_RQ, _NO_DATA_SET = b"\x01\x00", b"\x30\x00", b"\x01\x01"
+_ANY_ID = b"\xfe\xff"
 
 Rejection = tuple[int, int, int]
 """Result, source and reason (PS3.8 9.3.4)."""
@@ -36,7 +52,7 @@ class Service(Protocol):
     def admit(self, request: A_ASSOCIATE) -> list[PresentationContext] | Rejection:
         """The contexts to support, or why not."""
 
-    def begin(self, class_uid: UID, instance_uid: UID, syntax: UID) -> Callable[[bytes], object]:
+    def begin(self, class_uid: str, instance_uid: bytes, syntax: UID) -> Callable[[memoryview], object]:
         """A data set is coming: gives the function that takes its fragments."""
 
     def store(self) -> tuple[int, str | None]:
@@ -95,18 +111,86 @@ class _Provider(DULServiceProvider):
         return self.state_machine.current_state not in ("Sta1", "Sta13")
 
 
-class _Fragments(BytesIO):
-    """Stands where pynetdicom would gather a data set, and hands each fragment on."""
+class _Messages(DIMSEServiceProvider):
+    """Streams the data set of a C-STORE request to the service, and leaves other messages to pynetdicom.
 
-    def __init__(self, begin: Callable[[], Callable[[bytes], object]]) -> None:
-        super().__init__()
-        self._begin = begin
-        self.take: Callable[[bytes], object] | None = None
+    Its own way to a primitive and back costs more than writing a small image to disk.
+    """
 
-    def write(self, fragment: Any) -> int:
-        self.take = self.take or self._begin()
-        self.take(fragment)
-        return len(fragment)
+    def __init__(self, association: Association, service: Service) -> None:
+        super().__init__(association)
+        self._service = service
+        self._command = b""
+        self._storing: _Store | None = None
+        self.whole: _Store | None = None
+
+    def receive_primitive(self, primitive: P_DATA) -> None:
+        for context_id, data in primitive.presentation_data_value_list:
+            # PS3.8 E.2: the first byte says whether this is part of a command, and whether the last part.
+            is_command, is_last, fragment = data[0] & 1, data[0] & 2, memoryview(data)[1:]
+            if self.whole or is_command == bool(self._storing):
+                raise ValueError("a fragment out of turn")
+            if self._storing:
+                self._storing.take(fragment)
+                if is_last:
+                    self.whole, self._storing = self._storing, None
+            elif len(self._command) + len(fragment) > MAX_COMMAND_BYTES:
+                raise ValueError("a command set over the limit")
+            else:
+                self._command += fragment
+                if is_last:
+                    self._begin(context_id, self._command)
+                    self._command = b""
+
+    def _begin(self, context_id: int, command: bytes) -> None:
+        values = {int(e.tag): e.value for e in data_element_generator(BytesIO(command), True, True)}
+        if values[_COMMAND_FIELD] != _C_STORE_RQ or values[_DATA_SET_TYPE] == _NO_DATA_SET:
+            if values[_COMMAND_FIELD] != _C_ECHO_RQ:
+                raise ValueError("a service that was not agreed")
+            super().receive_primitive(_whole_command(context_id, command))
+            return
+        context = self.assoc._accepted_cx[context_id]
+        class_uid, instance_uid = (values[tag].rstrip(b"\0 ") for tag in (_CLASS_UID, _INSTANCE_UID))
+        if not (0 < len(class_uid) <= 64 and 0 < len(instance_uid) <= 64 and len(values[_MESSAGE_ID]) == 2):
+            raise ValueError("an invalid C-STORE request")
+        take = self._service.begin(class_uid.decode(), instance_uid, context.transfer_syntax[0])
+        self._storing = _Store(context_id, values[_MESSAGE_ID], class_uid.decode(), instance_uid, take)
+
+    def answer(self, store: "_Store") -> None:
+        self.whole = None
+        status, comment = self._service.store()
+        length = len(store.instance_uid)
+        command = _response(store.class_uid, length, status, comment)
+        command = command.replace(b"#" * length, store.instance_uid, 1).replace(_ANY_ID, store.message_id, 1)
+        self.dul.send_pdu(_whole_command(store.context_id, command))
+
+
+@dataclass
+class _Store:
+    context_id: int
+    message_id: bytes
+    class_uid: str
+    instance_uid: bytes
+    take: Callable[[memoryview], object]
+
+
+def _whole_command(context_id: int, command: bytes) -> P_DATA:
+    primitive = P_DATA()
+    primitive.presentation_data_value_list.append((context_id, b"\x03" + command))
+    return primitive
+
+
+@lru_cache(maxsize=256)
+def _response(class_uid: str, instance_uid_length: int, status: int, comment: str | None) -> bytes:
+    """A C-STORE response as pynetdicom encodes it, with blanks for the two values that vary."""
+    response = C_STORE()
+    response.MessageIDBeingRespondedTo = int.from_bytes(_ANY_ID, "little")
+    response.AffectedSOPClassUID = UID(class_uid)
+    response.AffectedSOPInstanceUID = UID("#" * instance_uid_length)
+    response.Status, response.ErrorComment = status, comment  # type: ignore[assignment]
+    message = C_STORE_RSP()
+    message.primitive_to_message(response)
+    return encode(message.command_set, True, True) or b""
 
 
 class Reactor:
@@ -117,6 +201,7 @@ class Reactor:
             if isinstance(event, evt.NotificationEvent):
                 del association._handlers[event]
         association.dul = self._provider = _Provider(association)
+        association.dimse = self._messages = _Messages(association, service)
         self._socket = _Socket(association, client_socket=connection)
         association.set_socket(self._socket)
         association.acceptor.maximum_length = MAX_PDU_BYTES
@@ -126,20 +211,17 @@ class Reactor:
 
     def serve(self, request_deadline: float) -> None:
         """Returns when the association has ended. The caller closes the socket."""
-        provider, dimse = self._provider, self._association.dimse
+        provider, messages = self._provider, self._messages
         self._socket.deadline = request_deadline
         provider.act()
         while provider.is_open:
-            if dimse.message is None:
-                dimse.message = DIMSEMessage()
-                dimse.message.data_set = _Fragments(self._begin)
-            elif dimse.message.encoded_command_set.tell() > MAX_COMMAND_BYTES:
-                self._association.acse.send_abort(2)
-                return
             provider.receive()
             self._socket.deadline = time.monotonic() + IDLE_SECONDS
-            if provider.is_open and not dimse.msg_queue.empty():
-                self._answer(*dimse.msg_queue.get())
+            if provider.is_open and messages.whole:
+                messages.answer(messages.whole)
+            while provider.is_open and not messages.msg_queue.empty():
+                context_id, echo = messages.msg_queue.get()
+                self._association._serve_request(echo, context_id)  # type: ignore[arg-type]
             if not provider.to_user_queue.empty():
                 self._control(provider.to_user_queue.get())
 
@@ -158,24 +240,3 @@ class Reactor:
         elif isinstance(primitive, A_RELEASE):
             association.acse.send_release(is_response=True)
             self._service.released()
-
-    def _begin(self) -> Callable[[bytes], object]:
-        message: Any = self._association.dimse.message
-        command = message.command_set
-        syntax = self._association._accepted_cx[message.context_id].transfer_syntax[0]
-        return self._service.begin(command.AffectedSOPClassUID, command.AffectedSOPInstanceUID, syntax)
-
-    def _answer(self, context_id: Any, request: Any) -> None:
-        if not isinstance(request, C_STORE):
-            self._association._serve_request(request, context_id)
-            return
-        fragments = request.DataSet
-        if not (request.is_valid_request and isinstance(fragments, _Fragments) and fragments.take):
-            self._association.acse.send_abort(2)
-            return
-        response = C_STORE()
-        response.MessageIDBeingRespondedTo = request.MessageID
-        response.AffectedSOPClassUID = request.AffectedSOPClassUID
-        response.AffectedSOPInstanceUID = request.AffectedSOPInstanceUID
-        response.Status, response.ErrorComment = self._service.store()
-        self._association.dimse.send_msg(response, context_id)

@@ -38,10 +38,13 @@ def serve(settings: Settings, others: Mapping[str, str]) -> None:
 
         # After the metrics folder is known: prometheus-client reads it when it is imported.
         from dicom_cad.imaging.dicom_file import silence_pydicom
+        from dicom_cad.node.arrivals import restart_quiet_periods
         from dicom_cad.node.intake import Intake
         from dicom_cad.node.listener import Listener
 
         silence_pydicom()
+        with engine.begin() as connection:
+            restart_quiet_periods(connection, settings.quiet_seconds)
         listener = Listener(settings, Intake(settings, engine))
         log(
             "starting",

@@ -13,7 +13,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, InitSettingsSourc
 from pydantic_settings import SettingsError as EnvironmentValueError
 
 from dicom_cad.errors import DicomCadError
-from dicom_cad.node.http_settings import Http
+from dicom_cad.node.http_settings import Http, User
 from dicom_cad.node.peers import AeTitle, Peer, Port, Section, is_loopback
 
 ENVIRONMENT_PREFIX = "DICOM_CAD_"
@@ -76,6 +76,9 @@ class Settings(BaseSettings):
                 raise ValueError(f"send_to of '{peer.name}' names no peer that has a port or a url")
             if peer.tls and not self.tls:
                 raise ValueError(f"peer '{peer.name}' has tls = true, which needs a [tls] table")
+        for user in self.http.users:
+            if user.send_to and not ((destination := self.peer(user.send_to)) and destination.can_receive):
+                raise ValueError(f"send_to of user '{user.name}' names no peer that has a port or a url")
         if not self.senders and not is_loopback(self.listen_host):
             raise ValueError(f"listening on {self.host} needs at least one peer that may send")
         return self
@@ -138,20 +141,16 @@ def _read_file(config: Path) -> dict[str, Any]:
         values = tomllib.loads(config.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise DicomCadError(f"Cannot read the settings file {config}: {error}") from None
-    _anchor_paths(values, config.absolute().parent)
-    return values
+    return dict(_tidied(values, config.absolute().parent))
 
 
-def _anchor_paths(value: object, folder: Path) -> None:
-    """Paths in the file are relative to it, so every command finds the same data wherever it is run."""
+def _tidied(value: Any, folder: Path, key: str = "") -> Any:
+    """Keys in lower case, and paths relative to the file: a command finds the same data wherever it runs."""
+    if isinstance(value, dict):
+        return {name.lower(): _tidied(item, folder, name.lower()) for name, item in value.items()}
     if isinstance(value, list):
-        for item in value:
-            _anchor_paths(item, folder)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if key in _PATH_KEYS and isinstance(item, str):
-                value[key] = folder / Path(item).expanduser()
-            _anchor_paths(item, folder)
+        return [_tidied(item, folder) for item in value]
+    return folder / Path(value).expanduser() if key in _PATH_KEYS and isinstance(value, str) else value
 
 
 def _refuse_unknown_variables() -> None:
@@ -167,7 +166,7 @@ def _describe(problem: Any) -> str:
     place = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
     if problem["type"] == "extra_forbidden":
         tables: dict[str, type[BaseModel]] = {"peers": Peer, "tls": Tls, "http": Http}
-        table = tables.get(location[0], Settings)
+        table = User if "users" in location else tables.get(location[0], Settings)
         return f"{place} is not a setting{_suggestion(location[-1], table.model_fields)}"
     message = problem["msg"].removeprefix("Value error, ")
     return f"{place}: {message}" if place else str(message)

@@ -44,8 +44,8 @@ class Spool:
     def image_folder(self, series_key: str) -> Path:
         return self.images / _checked(series_key)
 
-    def image_path(self, series_key: str, instance_uid: str) -> Path:
-        return self.image_folder(series_key) / f"{key_of(instance_uid)}.dcm"
+    def image_path(self, series_key: str, name: str) -> Path:
+        return self.image_folder(series_key) / f"{key_of(name)}.dcm"
 
     def result_folder(self, series_key: str, result_key: str) -> Path:
         return self.results / _checked(series_key) / _checked(result_key)

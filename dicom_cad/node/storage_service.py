@@ -16,12 +16,13 @@ from dicom_cad.node.connections import Connection, Connections
 from dicom_cad.node.contexts import supported_among
 from dicom_cad.node.intake import Intake, Refused, Upload, Visit
 from dicom_cad.node.logs import log
-from dicom_cad.node.peers import is_loopback
+from dicom_cad.node.peers import addresses_of, is_loopback
 from dicom_cad.node.reactor import Rejection
 from dicom_cad.node.settings import Settings
 
 CALLING_TITLE_UNKNOWN: Rejection = (1, 1, 3)
 CALLED_TITLE_UNKNOWN: Rejection = (1, 1, 7)
+TRY_LATER: Rejection = (2, 1, 1)
 LIMIT_EXCEEDED: Rejection = (2, 3, 2)
 
 
@@ -46,6 +47,9 @@ class StorageService:
         title, ours = request.calling_ae_title.strip(), self._settings.ae_title
         sender = self._identify(title)
         if isinstance(sender, str):
+            for peer in self._settings.senders:
+                if peer.ae_title == title and not addresses_of(str(peer.host)):
+                    return self._refuse(title, TRY_LATER, f"the host name {peer.host} cannot be resolved")
             return self._refuse(title, CALLING_TITLE_UNKNOWN, sender)
         if (called := request.called_ae_title.strip()) != ours:
             remedy = f"it called {called}: have it call {ours}, or start with --ae-title {called}"
@@ -74,12 +78,11 @@ class StorageService:
         log("caller refused", logging.WARNING, ae_title=title, address=self._address, remedy=remedy)
         return rejection
 
-    def begin(self, class_uid: UID, instance_uid: UID, syntax: UID) -> Callable[[bytes], object]:
-        self._drop_upload()
+    def begin(self, class_uid: str, instance_uid: bytes, syntax: UID) -> Callable[[memoryview], object]:
         self._upload = self._intake.upload()
-        uid = instance_uid.encode("ascii", "replace")
         # Encoding the file's header costs as much as the rest of a small image, and only the UID varies.
-        self._upload.write(_file_header(class_uid, len(uid), syntax).replace(b"#" * len(uid), uid, 1))
+        length = len(instance_uid)
+        self._upload.write(_file_header(class_uid, length, syntax).replace(b"#" * length, instance_uid, 1))
         return self._upload.write
 
     def store(self) -> tuple[int, str | None]:
@@ -110,7 +113,9 @@ class StorageService:
 
 
 @lru_cache(maxsize=256)
-def _file_header(class_uid: UID, instance_uid_length: int, syntax: UID) -> bytes:
+def _file_header(class_uid: str, instance_uid_length: int, syntax: UID) -> bytes:
     placeholder = UID("#" * instance_uid_length)
-    meta = create_file_meta(sop_class_uid=class_uid, sop_instance_uid=placeholder, transfer_syntax=syntax)
+    meta = create_file_meta(
+        sop_class_uid=UID(class_uid), sop_instance_uid=placeholder, transfer_syntax=syntax
+    )
     return bytes(128) + b"DICM" + encode_file_meta(meta)

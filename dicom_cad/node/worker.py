@@ -14,7 +14,7 @@ from dicom_cad.node.analysts import Analysts
 from dicom_cad.node.logs import log, log_failure
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.spool import is_key
-from dicom_cad.node.tables import DeliveryState, SeriesState, deliveries, series, workers
+from dicom_cad.node.tables import DeliveryState, deliveries, series, workers
 
 LEASE_SECONDS = 90.0
 """A series handed to DBOS comes due again after this, in case its workflow ends without settling it."""
@@ -24,11 +24,13 @@ _SHORTEST_PAUSE = 0.02
 _TIDY_SECONDS = 600.0
 
 _DUE_SERIES = (
-    sa.select(series.c.key, series.c.due_at, series.c.look_back_until, series.c.state)
-    .where(series.c.due_at.is_not(None))
-    .order_by(series.c.due_at)
-    .limit(64)
+    sa.select(series.c.key, series.c.due_at)
+    .where(series.c.due_at <= sa.bindparam("now"))
+    # What a scanner has just sent comes before a look back over the archive.
+    .order_by(series.c.look_back_until > series.c.last_at, series.c.due_at)
+    .limit(8)
 )
+_NEXT_DUE = sa.select(sa.func.min(series.c.due_at)).where(series.c.due_at > sa.bindparam("now"))
 _DUE_DESTINATIONS = (
     sa.select(deliveries.c.destination, sa.func.min(deliveries.c.due_at))
     .where(deliveries.c.state == DeliveryState.WAITING)
@@ -88,25 +90,23 @@ class Worker:
         """Starts what is due, and gives the time until more is."""
         now = time.time()
         with self._engine.connect() as connection:
-            rows = connection.execute(_DUE_SERIES).all()
+            due = connection.execute(_DUE_SERIES, {"now": now}).all()
+            coming = [connection.scalar(_NEXT_DUE, {"now": now}) or now + _LONGEST_PAUSE]
             owed = [] if self._settings.shadow else connection.execute(_DUE_DESTINATIONS).all()
         for destination, due_at in owed:
             if due_at <= now:
                 self._work.deliver(destination)
-        due = [row for row in rows if row.due_at <= now]
-        for row in due:
+            else:
+                coming.append(due_at)
+        started = due and due[: self._work.room()]
+        for key, due_at in started:
             # The lease comes second: a kill in between only repeats a request that DBOS already has.
-            self._work.look(
-                row.key, row.due_at, urgent=row.state == SeriesState.RECEIVING and row.look_back_until < now
-            )
+            self._work.look(key, due_at)
             with self._engine.begin() as connection:
-                connection.execute(_LEASE, {"k": row.key, "was": row.due_at, "due_at": now + LEASE_SECONDS})
-        if not due:
+                connection.execute(_LEASE, {"k": key, "was": due_at, "due_at": now + LEASE_SECONDS})
+        if not started:
             self._work.wake()
-        if len(due) > 1:
-            return 0
-        coming = [due_at - now for _, due_at, *_ in (*rows, *owed) if due_at > now]
-        return min(coming, default=_LONGEST_PAUSE)
+        return _SHORTEST_PAUSE if len(started) > 1 else float(min(coming) - now)
 
     def _answer_doorbell(self) -> None:
         bell = doorbell.install(self._settings.data_dir)
@@ -163,7 +163,7 @@ class Worker:
         deadline, idle_since = time.monotonic() + DRAIN_SECONDS, time.monotonic()
         self._rung.set()
         while (moment := time.monotonic()) < deadline and moment - idle_since < 0.3:
-            if self._work.is_busy or self._work.has_queued():
+            if self._work.is_busy():
                 idle_since = moment
             time.sleep(0.05)
 

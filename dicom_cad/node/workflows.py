@@ -10,9 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
-from dbos.error import DBOSQueueDeduplicatedError
+from dbos import error as dbos_error
 
 from dicom_cad.node import database
+from dicom_cad.node.analysts import STAND_INS
 from dicom_cad.node.examination import is_passing
 from dicom_cad.node.logs import log_failure
 from dicom_cad.node.settings import Settings
@@ -23,6 +24,8 @@ APPLICATION_VERSION = "1"
 _LOOKS, _DELIVERIES = "looks", "deliveries"
 _POLL_SECONDS = 5.0
 _PATIENCE_SECONDS = 60.0
+_CLAIM_SECONDS = 600
+_MOST_QUEUED = 8
 
 
 class Workflows:
@@ -34,7 +37,8 @@ class Workflows:
         deliver: Callable[[str], None],
         finished: Callable[[], None],
     ) -> None:
-        self._settings = settings
+        # More than there are analysts, so that the next series is at hand when one comes free.
+        self._at_once = settings.analysts + STAND_INS + 2
         self._finished = finished
         self._lock = threading.Lock()
         self._running: dict[tuple[str, str], bool] = {}
@@ -68,13 +72,11 @@ class Workflows:
 
     def launch(self) -> None:
         DBOS.launch()
-        # More than there are analysts, so that the next series is at hand when one comes free.
-        at_once = self._settings.analysts + 3
-        DBOS.register_queue(_LOOKS, worker_concurrency=at_once, polling_interval_sec=_POLL_SECONDS)
+        DBOS.register_queue(_LOOKS, worker_concurrency=self._at_once, polling_interval_sec=_POLL_SECONDS)
         DBOS.register_queue(_DELIVERIES, polling_interval_sec=_POLL_SECONDS)
 
-    def look(self, series_key: str, due_at: float, *, urgent: bool) -> None:
-        with SetWorkflowID(f"{series_key}@{due_at!r}"), SetEnqueueOptions(priority=1 if urgent else 2):
+    def look(self, series_key: str, due_at: float) -> None:
+        with SetWorkflowID(f"{series_key}@{due_at!r}"):
             DBOS.enqueue_workflow(_LOOKS, self._look, series_key)
         DBOS.wake_queue(_LOOKS)
 
@@ -82,19 +84,26 @@ class Workflows:
         """One at a time for each destination, among all nodes: one that hangs holds up no other."""
         if self._repeat_if_running((_DELIVERIES, destination)):
             return
-        with suppress(DBOSQueueDeduplicatedError), SetEnqueueOptions(deduplication_id=destination):
+        # The claim lapses, because a workflow whose end could not be written would hold it for ever.
+        claim = f"{destination} {time.time() // _CLAIM_SECONDS:.0f}"
+        with suppress(dbos_error.DBOSQueueDeduplicatedError), SetEnqueueOptions(deduplication_id=claim):
             DBOS.enqueue_workflow(_DELIVERIES, self._deliver, destination)
         DBOS.wake_queue(_DELIVERIES)
 
     def wake(self) -> None:
         DBOS.wake_queue(_LOOKS)
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._running)
+    def room(self) -> int:
+        """How many more looks to hand over. A backlog stays in our table, where a new series can pass it."""
+        return _MOST_QUEUED - (self._queued() if len(self._running) >= self._at_once else 0)
 
-    def has_queued(self) -> bool:
-        return bool(DBOS.list_workflows(status="ENQUEUED", limit=1, load_input=False, load_output=False))
+    def is_busy(self) -> bool:
+        return bool(self._running or self._queued())
+
+    def _queued(self) -> int:
+        return len(
+            DBOS.list_workflows(status="ENQUEUED", limit=_MOST_QUEUED, load_input=False, load_output=False)
+        )
 
     def take_over(self, node: str) -> int:
         return len(DBOS.recover_workflows([node]))

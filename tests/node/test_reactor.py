@@ -1,0 +1,35 @@
+import hashlib
+import inspect
+
+import pytest
+from pynetdicom.acse import ACSE
+from pynetdicom.association import Association
+from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.dimse_messages import DIMSEMessage
+from pynetdicom.dul import DULServiceProvider
+from pynetdicom.fsm import StateMachine
+from pynetdicom.transport import AssociationSocket
+
+RELIED_ON = {
+    ACSE._negotiate_as_acceptor: "fffd360957c4",
+    Association.__init__: "eb07516b8009",
+    Association.kill: "8f9713666a7f",
+    Association._serve_request: "2f24c1759cdf",
+    AssociationSocket.send: "1ea8158c0b51",
+    DIMSEMessage.decode_msg: "f51c777e841a",
+    DIMSEServiceProvider.receive_primitive: "5f99c86b14a1",
+    DULServiceProvider._process_recv_primitive: "4c0ebbb3e646",
+    DULServiceProvider._read_pdu_data: "19f2d4e38c13",
+    DULServiceProvider.run_reactor: "e3a10eb3a093",
+    DULServiceProvider.send_pdu: "7cbce5da8594",
+    StateMachine.do_action: "9a883f44c7f3",
+}
+
+
+def fingerprint(function):
+    return hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]
+
+
+@pytest.mark.parametrize("function", RELIED_ON, ids=lambda function: function.__qualname__)
+def test_the_internals_of_pynetdicom_are_those_that_the_reactor_was_written_for(function):
+    assert fingerprint(function) == RELIED_ON[function], "read the change against node/reactor.py first"
