@@ -14,7 +14,7 @@ from dicom_cad.features.wavelets import approximation, check_wavelet
 
 
 class _ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """X is (images, height, width), or has one flattened image a row, which is taken as square if it can be."""
+    """X is (images, height, width), or has one flattened image a row, taken as square if it can be."""
 
     wavelet: str
     level: int
@@ -48,7 +48,7 @@ class _ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 class WaveletPacketEntropy(_ImageTransformer):
     """One entropy for each of the 4**level wavelet packet sub-bands of an image.
 
-    Pixels are grey levels, usually 0 to 255: coefficients are rounded to whole numbers before they are counted.
+    Pixels are grey levels, usually 0 to 255: coefficients are rounded before they are counted.
 
     entropy: "tsallis", with index q, or "shannon", in bits.
     wavelet: any discrete wavelet of PyWavelets. Haar on uint8 images is exact, and much the quickest.

@@ -47,7 +47,8 @@ def summarise(
     repetitions: figures are then means, and counts are sums.
 
     A patient's slices are not independent, so intervals come from resampling patients within each class.
-    That shows no spread where every call is right, so a share's interval is never narrower than Wilson's.
+    That shows too little spread with few patients or few errors, so a share's interval is never narrower
+    than Wilson's for as many independent cases as the patients are worth.
     """
     abnormal = np.asarray(labels, bool)
     called, scored = np.atleast_2d(np.asarray(calls, int)), np.atleast_2d(np.asarray(scores, float))
@@ -71,8 +72,9 @@ def summarise(
             totals = draws @ trials
             resampled = (draws @ successes)[totals > 0] / totals[totals > 0]
             # A few patients say little about the next, however many slices each has.
-            count = np.count_nonzero(trials)
-            units = count if count < 10 or share in (0, 1) else trials.sum()
+            units = float(np.count_nonzero(trials))
+            if units >= 10 and (variance := float(resampled.var())) > 1e-12:
+                units = min(share * (1 - share) / variance, trials.sum())
             intervals[name] = _widest(resampled, wilson(share * units, units))
     figures["auc"], intervals["auc"] = _auc_with_interval(abnormal, scored, owners, draws)
     counts = {

@@ -39,7 +39,7 @@ class ModelFile:
 
 def encode_model_file(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> bytes:
     """The same contents always give the same bytes: no dates, no compression, a fixed order."""
-    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "model": header}
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "model": header, "arrays": sorted(arrays)}
     members = {HEADER_NAME: json.dumps(document, indent=1, sort_keys=True, allow_nan=False).encode()}
     for name in sorted(arrays):
         array = io.BytesIO()
@@ -115,7 +115,7 @@ def read_model_file(path: Path) -> ModelFile:
                 f"The model file {path} has format version {document['format_version']}, newer than this "
                 f"dicom-cad reads ({FORMAT_VERSION}). Upgrade dicom-cad, or train the model again."
             )
-        arrays = {name.removesuffix(".npy"): _array(unpack(name)) for name in sizes if name != HEADER_NAME}
+        arrays = {name: _array(unpack(f"{name}.npy")) for name in set(document["arrays"])}
         return ModelFile(dict(document["model"]), arrays, hashlib.sha256(content).hexdigest())
 
 

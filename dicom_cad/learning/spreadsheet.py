@@ -15,6 +15,9 @@ def protect(cell: object) -> object:
 
 
 def unprotect(cell: str) -> str:
+    """Also reads ="007", with which people keep a spreadsheet from dropping zeros."""
+    if quoted := re.fullmatch(r'="([^"]*)"', cell):
+        return quoted[1]
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
