@@ -7,6 +7,7 @@ tests/node/test_reactor.py fails when the parts that it relies on change.
 """
 
 import socket
+import struct
 import sys
 import time
 from collections.abc import Callable
@@ -42,6 +43,7 @@ _CLASS_UID, _COMMAND_FIELD, _MESSAGE_ID, _DATA_SET_TYPE, _INSTANCE_UID = (
     0x1000,
 )
 _C_STORE_RQ, _C_ECHO_RQ, _NO_DATA_SET = b"\x01\x00", b"\x30\x00", b"\x01\x01"
+_P_DATA_TF = 4
 _ANY_ID = b"\xfe\xff"
 
 Rejection = tuple[int, int, int]
@@ -70,19 +72,27 @@ def acknowledge_quickly(connection: socket.socket) -> None:
 class _Socket(AssociationSocket):
     deadline = 0.0
     limit = MAX_REQUEST_BYTES
+    unread = b""
+    _buffer = memoryview(b"")
 
-    def recv(self, nr_bytes: int) -> bytearray:
-        if nr_bytes > self.limit or self.socket is None:
-            raise ConnectionError("PDU longer than agreed")
-        buffer = bytearray(nr_bytes)
-        rest = memoryview(buffer)
+    def read(self, count: int) -> memoryview:
+        """Valid until the next call: fresh memory for each PDU would cost more than receiving it."""
+        if count > self.limit or self.socket is None:
+            raise ConnectionError("a PDU longer than agreed")
+        if count > len(self._buffer):
+            self._buffer = memoryview(bytearray(count))
+        rest = self._buffer[:count]
         while rest:
             # A deadline for the whole PDU: a byte now and then does not keep a connection alive.
             self.socket.settimeout(max(self.deadline - time.monotonic(), 1e-3))
-            if not (count := self.socket.recv_into(rest)):
-                return buffer[: nr_bytes - len(rest)]
-            rest = rest[count:]
-        return buffer
+            if not (received := self.socket.recv_into(rest)):
+                raise ConnectionError("closed by the peer")
+            rest = rest[received:]
+        return self._buffer[:count]
+
+    def recv(self, nr_bytes: int) -> bytearray:
+        unread, self.unread = self.unread, b""
+        return bytearray(unread or self.read(nr_bytes))
 
     def send(self, bytestream: bytes) -> None:
         super().send(bytestream)
@@ -102,10 +112,6 @@ class _Provider(DULServiceProvider):
         while not self.event_queue.empty() and not self._kill_thread:
             self.state_machine.do_action(self.event_queue.get())
 
-    def receive(self) -> None:
-        self._read_pdu_data()
-        self.act()
-
     @property
     def is_open(self) -> bool:
         return self.state_machine.current_state not in ("Sta1", "Sta13")
@@ -124,12 +130,14 @@ class _Messages(DIMSEServiceProvider):
         self._storing: _Store | None = None
         self.whole: _Store | None = None
 
-    def receive_primitive(self, primitive: P_DATA) -> None:
-        for context_id, data in primitive.presentation_data_value_list:
-            # PS3.8 E.2: the first byte says whether this is part of a command, and whether the last part.
-            is_command, is_last, fragment = data[0] & 1, data[0] & 2, memoryview(data)[1:]
-            if self.whole or is_command == bool(self._storing):
-                raise ValueError("a fragment out of turn")
+    def take_pdu(self, items: memoryview) -> None:
+        """The body of a P-DATA-TF PDU (PS3.8 9.3.5, E.2)."""
+        while items:
+            length, context_id, control = struct.unpack_from(">LBB", items)
+            is_command, is_last, fragment = control & 1, control & 2, items[6 : 4 + length]
+            if len(fragment) != length - 2 or self.whole or is_command == bool(self._storing):
+                raise ValueError("a fragment that is cut short or out of turn")
+            items = items[4 + length :]
             if self._storing:
                 self._storing.take(fragment)
                 if is_last:
@@ -143,11 +151,13 @@ class _Messages(DIMSEServiceProvider):
                     self._command = b""
 
     def _begin(self, context_id: int, command: bytes) -> None:
-        values = {int(e.tag): e.value for e in data_element_generator(BytesIO(command), True, True)}
+        values: dict[int, Any] = {
+            int(e.tag): e.value for e in data_element_generator(BytesIO(command), True, True)
+        }
         if values[_COMMAND_FIELD] != _C_STORE_RQ or values[_DATA_SET_TYPE] == _NO_DATA_SET:
             if values[_COMMAND_FIELD] != _C_ECHO_RQ:
                 raise ValueError("a service that was not agreed")
-            super().receive_primitive(_whole_command(context_id, command))
+            self.receive_primitive(_whole_command(context_id, command))
             return
         context = self.assoc._accepted_cx[context_id]
         class_uid, instance_uid = (values[tag].rstrip(b"\0 ") for tag in (_CLASS_UID, _INSTANCE_UID))
@@ -210,12 +220,18 @@ class Reactor:
         association.requestor.address_info = AddressInformation.from_tuple(address)
 
     def serve(self, request_deadline: float) -> None:
-        """Returns when the association has ended. The caller closes the socket."""
+        """Returns when the association has ended, or raises if it is broken. The caller closes the socket."""
         provider, messages = self._provider, self._messages
         self._socket.deadline = request_deadline
         provider.act()
         while provider.is_open:
-            provider.receive()
+            header = self._socket.read(6)
+            if header[0] == _P_DATA_TF and self._association.is_established:
+                messages.take_pdu(self._socket.read(int.from_bytes(header[2:])))
+            else:
+                self._socket.unread = bytes(header)
+                provider._read_pdu_data()
+            provider.act()
             self._socket.deadline = time.monotonic() + IDLE_SECONDS
             if provider.is_open and messages.whole:
                 messages.answer(messages.whole)

@@ -5,7 +5,6 @@ import pytest
 from pynetdicom.acse import ACSE
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
-from pynetdicom.dimse_messages import DIMSEMessage
 from pynetdicom.dul import DULServiceProvider
 from pynetdicom.fsm import StateMachine
 from pynetdicom.transport import AssociationSocket
@@ -16,7 +15,6 @@ RELIED_ON = {
     Association.kill: "8f9713666a7f",
     Association._serve_request: "2f24c1759cdf",
     AssociationSocket.send: "1ea8158c0b51",
-    DIMSEMessage.decode_msg: "f51c777e841a",
     DIMSEServiceProvider.receive_primitive: "5f99c86b14a1",
     DULServiceProvider._process_recv_primitive: "4c0ebbb3e646",
     DULServiceProvider._read_pdu_data: "19f2d4e38c13",
