@@ -1,0 +1,245 @@
+"""A head made of simple shapes, painted on any plane.
+
+Coordinates are those of brain atlases: mm from the anterior commissure, x to the patient's right, y to
+the front, z upwards. No scan or atlas data is used.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from dicom_cad.simulator.shapes import Field, Points, Waves, blend, ellipsoid, inside, tube
+
+# Signal in T2, FLAIR and T1, with white matter in T2 as 1.
+_SIGNALS = {
+    "bone": (0.10, 0.10, 0.10),
+    "marrow": (0.95, 0.80, 1.30),
+    "fat": (2.00, 1.70, 2.30),
+    "muscle": (0.42, 0.60, 0.75),
+    "skin": (0.70, 0.80, 0.90),
+    "mucosa": (1.50, 1.30, 0.85),
+    "fluid": (3.00, 0.15, 0.28),
+    "grey": (1.42, 1.30, 0.95),
+    "white": (1.00, 1.00, 1.35),
+    "nucleus": (1.18, 1.12, 1.10),
+    "iron": (0.82, 0.85, 1.22),
+    "oedema": (2.15, 2.00, 0.85),
+    "tumour": (1.80, 1.65, 0.75),
+    "necrosis": (2.85, 1.20, 0.45),
+}
+CONTRASTS = {
+    name: {tissue: signals[i] for tissue, signals in _SIGNALS.items()}
+    for i, name in enumerate(("t2", "flair", "t1"))
+}
+
+_CORTEX_MM = 3.0
+_CORE = (0.0, -18.0, 10.0)
+_FOLD_MAP = 384
+
+
+@dataclass
+class Canvas:
+    """One plane as it is being painted."""
+
+    signals: Mapping[str, float]
+    image: Field
+    vault: Field
+    """Distance from the inside of the skull."""
+    tissue: Field
+    """How much of each point is brain."""
+    white: Field
+
+    def paint(self, tissue: str, cover: Field, gain: Field | float = 1.0) -> None:
+        self.image += cover * (self.signals[tissue] * gain - self.image)
+
+
+class Anatomy:
+    """One individual: the seed sets the folds, the ventricles' size and the asymmetries."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self._ventricles = float(random.uniform(-0.7, 0.5))
+        self._sulcus = float(random.uniform(0.35, 0.6))
+        self._sway = [Waves(random, 70, 4) for _ in range(2)]
+        self._ripple, self.mottle = Waves(random, 22), Waves(random, 9, 12)
+        # Sulci are drawn on a map of the surface, seen from above, and run inwards from it.
+        u, v = np.meshgrid(*[np.linspace(-np.pi, np.pi, _FOLD_MAP, dtype=np.float32)] * 2)
+        polar = np.hypot(u, v)
+        sphere = (68 * np.sin(polar) * u / polar, 84 * np.sin(polar) * v / polar, 68 * np.cos(polar))
+        self._folds = Waves(random, 30, 20).distance_to_zero(sphere)
+        self._medial_folds = Waves(random, 27, 12).distance_to_zero((u * 0, u * 35, v * 35))
+
+    def draw(self, points: Points, pushed: Points, swelling: Field | float, contrast: str) -> Canvas:
+        """The skull is drawn at `points` and the brain at `pushed`. Swelling, 0 to 1, closes the sulci."""
+        x, y, z = points
+        ripple, mottle = self._ripple(points), self.mottle(points)
+        half = (np.abs(x), y, z)
+        cerebrum = blend(
+            blend(ellipsoid(half, (0, -22, 17), (69, 84, 62)), ellipsoid(half, (0, 20, 15), (56, 50, 48)), 8),
+            ellipsoid(half, (43, -14, -18), (23, 42, 26)),
+            8,
+        )
+        # The floor of the skull: high over the orbits, low under the temporal lobes, then the tentorium.
+        floor = np.interp(y, (-105, -60, -35, -10, 14, 28, 70), (-16, -18, -28, -44, -42, -22, -14))
+        cerebrum = -blend(-cerebrum, z - floor.astype(np.float32), 6)
+        hindbrain = ellipsoid(half, (19, -60, -35), (34, 29, 25))
+        stem = tube(half, [(0, -20, 0, 14), (0, -23, -16, 12), (0, -26, -32, 15), (0, -37, -52, 8)])
+        stem = np.minimum(stem, tube(half, [(0, -37, -52, 8), (0, -44, -75, 5), (0, -46, -130, 4.5)]))
+        vault = blend(blend(cerebrum, hindbrain, 8), stem - 2.5, 6) - 1.6
+
+        empty = np.zeros_like(x)
+        canvas = Canvas(CONTRASTS[contrast], empty.copy(), vault, empty, empty)
+        self._draw_face_and_skull(canvas, half, ripple, mottle)
+        canvas.paint("fluid", inside(vault), 0.9)
+        if vault.min() < 0:
+            x, y, z = pushed
+            swayed = (x + 0.5 * self._sway[0](points), y + 1.3 * self._sway[1](points), z + 0.7 * ripple)
+            self._draw_brain(canvas, swayed, (cerebrum, hindbrain, stem), ripple, mottle, swelling)
+        return canvas
+
+    def _draw_face_and_skull(self, canvas: Canvas, half: Points, ripple: Field, mottle: Field) -> None:
+        x, y, z = half
+        vault = canvas.vault
+        face = blend(
+            ellipsoid(half, (0, 8, -52), (68, 68, 62)), ellipsoid(half, (0, -42, -70), (64, 60, 70)), 12
+        )
+        face = blend(face, ellipsoid(half, (0, 76, -52), (9, 18, 24)), 8)
+        skin = blend(vault - 12.5, face, 10) + 0.25 * ripple
+        skin = np.minimum(skin, ellipsoid(half, (80, -26, -36), (4, 13, 24)))
+        canvas.paint("skin", inside(skin))
+        canvas.paint("fat", inside(skin + 1.6), 0.92 + 0.08 * mottle)
+        canvas.paint("muscle", inside(skin + 5.2 + 0.4 * ripple), 1 + 0.12 * mottle)
+        if z.min() < 0:
+            fat_planes = (
+                inside(np.abs(ripple + 0.35 * mottle) - 0.16, 0.35) * inside(skin + 8) * inside(z + 30, 14)
+            )
+            canvas.paint("fat", 0.6 * fat_planes)
+            canvas.paint("bone", inside(ellipsoid(half, (48, -24, -42), (22, 10, 13)), 2))
+            canvas.paint("bone", inside(ellipsoid(half, (25, 44, -60), (14, 18, 15))), 0.3)
+            nose = ellipsoid(half, (0, 42, -48), (11, 44, 27))
+            canvas.paint("bone", inside(nose), 0.3)
+            canvas.paint("mucosa", inside(nose) * inside(np.abs(np.sin(0.5 * x + 0.6 * ripple)) - 0.45, 0.5))
+            orbit = tube(half, [(17, 22, -30, 3), (32, 55, -35, 16)])
+            canvas.paint("bone", inside(orbit - 1.5) * inside(y - 56))
+            canvas.paint("fat", inside(orbit), 0.85 + 0.08 * mottle)
+            canvas.paint("muscle", inside(tube(half, [(15, 20, -30, 2), (31, 50, -35, 2.2)])), 1.6)
+            eye = ellipsoid(half, (33, 58, -35), (12.5, 12.5, 12.5))
+            canvas.paint("muscle", inside(eye - 1))
+            canvas.paint("fluid", inside(eye))
+            canvas.paint("muscle", inside(ellipsoid(half, (33, 66, -35), (4.5, 2, 4.5))))
+        canvas.paint("bone", inside(vault - 6.5))
+        canvas.paint("marrow", inside(np.abs(vault - 3.7) - 1.0 - 0.25 * ripple, 1.4), 0.9 + 0.15 * mottle)
+
+    def _draw_brain(
+        self,
+        canvas: Canvas,
+        points: Points,
+        parts: tuple[Field, Field, Field],
+        ripple: Field,
+        mottle: Field,
+        swelling: Field | float,
+    ) -> None:
+        cerebrum, hindbrain, stem = parts
+        half = x, y, z = np.abs(points[0]), points[1], points[2]
+        # Distance inwards from the nearest fluid: the cortex is its first few millimetres.
+        pial = self._cerebral_surface(points, cerebrum, ripple) + 1.2 * swelling
+        pial = np.minimum(pial, np.maximum(-cerebrum, 0) * 2 - 0.4 + swelling * 2)
+        pial = np.minimum(pial, hindbrain - 0.6)
+        pial = np.minimum(pial, np.maximum(stem - 2.2, z + 6))
+        pial = np.minimum(pial, ellipsoid(half, (0, -2, -24), (13, 15, 13)))
+        tissue, white = inside(-pial), inside(_CORTEX_MM + 0.25 * ripple - pial, 2.0)
+        grain = 1 + 0.018 * mottle + 0.012 * ripple
+        canvas.paint("grey", tissue, grain)
+        canvas.paint("white", white, grain)
+
+        if z.min() < 0:
+            peduncle = tube(half, [(6, -29, -33, 8), (19, -48, -35, 8.5), (22, -60, -35, 7)])
+            rings = np.sqrt((0.55 * x) ** 2 + (y + 38) ** 2 + (1.5 * (z + 34)) ** 2)
+            folia = np.sin(1.15 * rings + 0.9 * ripple) * inside(7 - peduncle, 8)
+            canvas.paint("grey", inside(hindbrain + 0.3), grain * (0.93 + 0.06 * folia))
+            canvas.paint(
+                "fluid", 0.2 * inside(0.8 - folia, 0.4) * inside(hindbrain) * inside(-hindbrain - 7, 6)
+            )
+            canvas.paint(
+                "white", inside(peduncle + ripple, 5) * inside(blend(hindbrain, stem, 8), 1), grain * 1.04
+            )
+            canvas.paint("white", inside(stem) * inside(z + 2, 6), grain * 1.07)
+            canvas.paint("iron", inside(ellipsoid(half, (6, -20, -9), (4, 5, 5)), 3))
+            canvas.paint(
+                "bone", inside(tube(half, [(0, -7, -16, 1.6), (0, -9, -34, 1.6), (2, -26, -56, 1.4)]))
+            )
+            tissue = np.maximum(tissue, inside(np.minimum(hindbrain, stem)))
+        if z.min() < 45:
+            for nucleus, centre, radii in (
+                ("nucleus", (12, -19, 7), (10, 15, 10)),
+                ("nucleus", (26, 1, 2), (6.5, 16, 12)),
+                ("iron", (19, -3, 0), (4, 8, 6)),
+            ):
+                canvas.paint(nucleus, inside(ellipsoid(half, centre, radii), 2.5) * tissue, grain)
+            caudate = tube(half, [(11, 14, 2, 6), (13, 8, 13, 5.5), (16, -12, 22, 2.5)])
+            canvas.paint("nucleus", inside(caudate, 2), grain * 1.1)
+            ventricles = self._ventricular_system(half)
+            canvas.paint("fluid", inside(ventricles, 1.2))
+            plexus = tube(half, [(14, -24, 19, 1), (26, -39, 10, 2.6)])
+            canvas.paint("grey", 0.6 * inside(plexus + 0.7 * mottle, 2))
+            tissue = tissue * inside(-ventricles)
+        sinus = np.hypot(x, np.minimum(canvas.vault + 2, 0)) - 3
+        canvas.paint(
+            "bone",
+            inside(sinus) * inside(canvas.vault) * inside(-z - 5) * inside(np.minimum(y + 50, 55 - z), 20),
+        )
+        canvas.tissue, canvas.white = tissue, white * tissue
+
+    def _cerebral_surface(self, points: Points, cerebrum: Field, ripple: Field) -> Field:
+        x, y, z = points
+        lateral, depth = np.abs(x), -cerebrum
+        a, b, c = (x - _CORE[0]) / 68, (y - _CORE[1]) / 84, (z - _CORE[2]) / 68
+        across = np.sqrt(a * a + b * b) + 1e-4
+        reach = np.arctan2(across, c) / across * (_FOLD_MAP / 2 / np.pi)
+        fold = cv2.remap(
+            self._folds, a * reach + _FOLD_MAP / 2 + 0.9 * ripple, b * reach + _FOLD_MAP / 2, cv2.INTER_LINEAR
+        )
+        sulci = np.hypot(fold * (1 - depth / 110).clip(0.5, 1), (depth - 14 - 3 * ripple).clip(0))
+        surface = blend(depth, sulci - self._sulcus * (1.15 - depth / 22).clip(0.2, 1.2), 2.5)
+
+        # The hemispheres part everywhere but around the corpus callosum and the deep nuclei.
+        joined = np.sqrt(((y + 7) / 39) ** 2 + ((z - 6) / 25) ** 2) * 30 - 30
+        scale = _FOLD_MAP / (2 * np.pi * 35)
+        medial_fold = cv2.remap(
+            self._medial_folds,
+            (y + 5 * np.tanh(x)) * scale + _FOLD_MAP / 2,
+            z * scale + _FOLD_MAP / 2,
+            cv2.INTER_LINEAR,
+        )
+        medial = np.hypot(medial_fold, (lateral - 8 - 2.5 * ripple).clip(0)) - 0.6 * self._sulcus
+        fissure = blend(lateral - 0.45, medial, 2.0)
+        surface = np.minimum(surface, np.maximum(fissure, -joined))
+
+        # The lateral fissure, which opens out over the insula.
+        span = (np.sqrt(((y + 4) / 25) ** 2 + ((z - 2) / 16) ** 2) - 1).clip(0) * 18
+        insula = np.hypot(lateral - 41 + (y + 8) ** 2 / 170 + 0.9 * ripple, span) - 0.8
+        opening = np.hypot(
+            0.85 * (z + 0.55 * y - 2 + ripple), (38 - lateral).clip(0) + (np.abs(y + 3) - 28).clip(0)
+        )
+        return np.minimum(surface, np.minimum(insula, opening - 0.7))
+
+    def _ventricular_system(self, half: Points) -> Field:
+        lateral = tube(
+            half,
+            [
+                (15, 27, 5, 2.2),
+                (6, 15, 10, 4),
+                (5.5, 0, 19, 4.2),
+                (10, -20, 24, 4.8),
+                (21, -38, 19, 5),
+                (28, -44, 8, 5),
+                (27, -60, 5, 2),
+                (22, -72, 4, 0.3),
+            ],
+        )
+        temporal = tube(half, [(28, -44, 8, 4), (34, -28, -7, 1.2), (30, -10, -20, 1)])
+        lateral = np.maximum(np.minimum(lateral - self._ventricles, temporal), 0.7 - half[0])
+        third = ellipsoid(half, (0, -13, 1), (1.8, 14, 10))
+        fourth = ellipsoid(half, (0, -44, -32), (7, 4.5, 11))
+        return np.minimum(lateral, np.minimum(third, fourth))

@@ -1,0 +1,109 @@
+"""A seeded synthetic head, as an axial scan would show it."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.limits import size_over_limit
+from dicom_cad.imaging.volume import Volume
+from dicom_cad.simulator.anatomy import CONTRASTS, Anatomy
+from dicom_cad.simulator.lesion import Growth, Lesion
+from dicom_cad.simulator.shapes import Field, Waves
+
+__all__ = ["Head", "Lesion", "make_head"]
+
+FIELD_OF_VIEW_MM = 230.0
+COVERAGE_MM = 165.0
+_GRID = 256
+_HEAD_COLUMNS = slice(32, -32)
+_CENTRE = (0.0, -14.0, 6.0)
+"""The middle of the stack, in the coordinates of the anatomy."""
+_WHITE_MATTER = 300.0
+_NOISE = 0.035
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    volume: Volume
+    lesion_mask: NDArray[np.bool_]
+    """Shaped like the pixels; all False in a healthy head."""
+
+
+def make_head(
+    seed: int = 0,
+    lesion: Lesion | None = None,
+    *,
+    slices: int = 30,
+    matrix: tuple[int, int] = (256, 256),
+    tilt: float = 0.0,
+    contrast: str = "t2",
+) -> Head:
+    """The slices always cover the whole brain, and the matrix (rows, columns) a square field of view.
+
+    `tilt` is the angle in degrees by which the head is nodded in the scanner. The slices follow the head,
+    as a radiographer plans them, so the series is oblique by that much.
+    """
+    if contrast not in CONTRASTS:
+        raise DicomCadError(f"The contrast must be one of: {', '.join(CONTRASTS)}.")
+    if seed < 0 or slices < 1 or min(matrix) < 16 or not math.isfinite(tilt):
+        raise DicomCadError(
+            "A head needs a seed of 0 or more, a slice, a matrix of 16 or more and a finite tilt."
+        )
+    if over := size_over_limit(slices, *matrix):
+        raise DicomCadError(f"The head is too large: {over}.")
+    signal, cover = _render(seed, lesion, slices, contrast)
+    random = np.random.default_rng([seed, 1])
+    pixels, mask = np.empty((slices, *matrix), np.float32), np.empty((slices, *matrix), bool)
+    for i in range(slices):
+        # Noise enters both channels before the magnitude is taken, which makes it Rician.
+        real, imaginary = _NOISE * random.standard_normal((2, _GRID, _GRID), np.float32)
+        magnitude = np.sqrt((signal[i] + real) ** 2 + imaginary**2)
+        pixels[i] = np.rint(_resize(magnitude, matrix).clip(0) * _WHITE_MATTER)
+        mask[i] = _resize(cover[i], matrix) > 0.5
+
+    angle, step = math.radians(tilt), COVERAGE_MM / slices
+    along, down = np.array([1.0, 0, 0]), np.array([0, math.cos(angle), math.sin(angle)])
+    spacing = (FIELD_OF_VIEW_MM / matrix[0], FIELD_OF_VIEW_MM / matrix[1])
+    corner = -(down * (FIELD_OF_VIEW_MM - spacing[0]) + along * (FIELD_OF_VIEW_MM - spacing[1])) / 2
+    positions = corner + np.outer((np.arange(slices) - (slices - 1) / 2) * step, np.cross(along, down))
+    return Head(Volume(pixels, positions, np.array([along, down]), spacing, round(step / 1.1, 3)), mask)
+
+
+@lru_cache(maxsize=4)
+def _render(seed: int, lesion: Lesion | None, slices: int, contrast: str) -> tuple[Field, Field]:
+    random = np.random.default_rng([seed, 0])
+    anatomy, shading = Anatomy(random), Waves(random, 420, 4)
+    width, length, height = (0.93 * random.uniform(0.97, 1.03, 3)).tolist()
+    turn = math.radians(random.uniform(-3, 3))
+    growth = lesion and Growth(lesion, random, width)
+
+    axis = ((np.arange(_GRID) + 0.5) / _GRID - 0.5).astype(np.float32) * FIELD_OF_VIEW_MM
+    left, back = np.meshgrid(axis[_HEAD_COLUMNS], axis)
+    x = _CENTRE[0] - (left * math.cos(turn) + back * math.sin(turn)) / width
+    y = _CENTRE[1] - (back * math.cos(turn) - left * math.sin(turn)) / length
+    step = COVERAGE_MM / slices
+    # A thick slice is the mean of thinner ones.
+    offsets = (-0.25, 0.25) if step > 3 else (0.0,)
+    signal, cover = np.zeros((2, slices, _GRID, _GRID), np.float32)
+    for i in range(slices):
+        for offset in offsets:
+            z = _CENTRE[2] + ((i - (slices - 1) / 2) * step + offset * min(step, 6) / 1.1) / height
+            points = (x, y, np.full_like(x, z))
+            pushed, swelling = growth.push(points) if growth else (points, 0.0)
+            canvas = anatomy.draw(points, pushed, swelling, contrast)
+            if growth:
+                cover[i, :, _HEAD_COLUMNS] += growth.draw(canvas, points) / len(offsets)
+            signal[i, :, _HEAD_COLUMNS] += canvas.image * (1 + 0.04 * shading(points)) / len(offsets)
+        signal[i] = cv2.GaussianBlur(signal[i], (3, 3), 0.5)
+    return signal, cover
+
+
+def _resize(image: Field, matrix: tuple[int, int]) -> Field:
+    return cv2.resize(
+        image, matrix[::-1], interpolation=cv2.INTER_AREA if max(matrix) < _GRID else cv2.INTER_CUBIC
+    )

@@ -1,0 +1,79 @@
+"""Shapes as signed distances in mm, negative inside, and smooth random fields."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Field = NDArray[Any]
+"""One float32 for each point of a plane."""
+Points = tuple[Field, Field, Field]
+
+FAR = 99.0
+
+
+def ellipsoid(points: Points, centre: Sequence[float], radii: Sequence[float]) -> Field:
+    """Exact on the surface, and close to the true distance near it."""
+    z = points[2]
+    if z.min() > centre[2] + radii[2] + 25 or z.max() < centre[2] - radii[2] - 25:
+        return np.full_like(z, FAR)
+    squares = [((p - c) / r) ** 2 + 1e-6 for p, c, r in zip(points, centre, radii, strict=True)]
+    level = np.sqrt(squares[0] + squares[1] + squares[2])
+    slope = np.sqrt(squares[0] / radii[0] ** 2 + squares[1] / radii[1] ** 2 + squares[2] / radii[2] ** 2)
+    distance: Field = level * (level - 1) / slope
+    return distance
+
+
+def tube(points: Points, path: Sequence[tuple[float, float, float, float]]) -> Field:
+    """A tube through (x, y, z, radius) knots."""
+    distance = np.full_like(points[2], FAR)
+    low, high = points[2].min() - 15, points[2].max() + 15
+    for start, end in pairwise(path):
+        if min(start[2], end[2]) > high or max(start[2], end[2]) < low:
+            continue
+        x, y, z = (p - s for p, s in zip(points, start[:3], strict=True))
+        dx, dy, dz, dr = (e - s for e, s in zip(end, start, strict=True))
+        t = ((x * dx + y * dy + z * dz) / (dx * dx + dy * dy + dz * dz)).clip(0, 1)
+        from_axis = np.sqrt((x - t * dx) ** 2 + (y - t * dy) ** 2 + (z - t * dz) ** 2)
+        np.minimum(distance, from_axis - (start[3] + t * dr), out=distance)
+    return distance
+
+
+def blend(a: Field, b: Field, width: float) -> Field:
+    """The union of two shapes, with the crease between them filled."""
+    overlap = (width - np.abs(a - b)).clip(0) / width
+    union: Field = np.minimum(a, b) - overlap * overlap * (width / 4)
+    return union
+
+
+def inside(distance: Field, edge: float = 1.0) -> Field:
+    """From 1 inside to 0 outside, across an edge of this width."""
+    return (0.5 - distance / edge).clip(0, 1)
+
+
+class Waves:
+    """A seeded field of unit variance: plane waves of about one wavelength, in random directions."""
+
+    def __init__(self, random: np.random.Generator, wavelength: float, count: int = 8) -> None:
+        directions = random.normal(size=(count, 3))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        numbers = 2 * np.pi / wavelength * random.uniform(0.7, 1.35, (count, 1))
+        self._vectors = (directions * numbers).astype(np.float32)
+        self._phases = random.uniform(0, 2 * np.pi, (count, 1)).astype(np.float32)
+
+    def __call__(self, points: Points) -> Field:
+        field: Field = np.cos(self._angles(points)).sum(axis=0) * (2 / len(self._phases)) ** 0.5
+        return field.reshape(points[0].shape)
+
+    def distance_to_zero(self, points: Points) -> Field:
+        """The zero set of such a field winds as sulci do."""
+        angles = self._angles(points)
+        steepness = np.linalg.norm(self._vectors.T @ np.sin(angles), axis=0)
+        distance: Field = np.abs(np.cos(angles).sum(axis=0)) / (0.6 * steepness + 0.4 * steepness.mean())
+        return distance.reshape(points[0].shape)
+
+    def _angles(self, points: Points) -> Field:
+        angles: Field = self._vectors @ np.stack(points).reshape(3, -1) + self._phases
+        return angles
