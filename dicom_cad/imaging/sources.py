@@ -1,7 +1,7 @@
 """The one way in: whatever the user points at becomes Scans. Each format's libraries load on first use."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -62,6 +62,21 @@ def read_scans(source: Source, *, any_plane: bool = False) -> Iterator[Scan]:
         yield scan
     if dicom and not scans:
         raise DicomCadError("A DICOMDIR holds no images: give the folder that it indexes.")
+
+
+def pool_dicom_files(paths: Sequence[str]) -> list[tuple[str, Source]]:
+    """Each path as a source, except that the DICOM files of one folder, as `*.dcm` gives them, make one.
+
+    That source goes by the folder's name. Judged one by one, its files would be series of one slice.
+    """
+    pools: dict[int | Path, list[str]] = {}
+    for index, given in enumerate(paths):
+        path = Path(given)
+        loose = (
+            not _has_suffix(path, NIFTI_SUFFIXES + PICTURE_SUFFIXES) and path.is_file() and _is_dicom(path)
+        )
+        pools.setdefault(path.parent if loose else index, []).append(given)
+    return [(files[0], files[0]) if len(files) == 1 else (str(key), files) for key, files in pools.items()]
 
 
 def read_mask(path: str | os.PathLike[str], volume: Volume) -> NDArray[np.bool_]:

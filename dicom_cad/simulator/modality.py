@@ -102,6 +102,12 @@ class Modality:
 
         return self.wait_for(1, is_report, timeout)[-1]
 
+    def wait_until_quiet(self, seconds: float = 1.0) -> None:
+        """Returns once nothing has arrived for this long."""
+        with self._arrival:
+            while self._arrival.wait(seconds):
+                pass
+
     def _entity(self) -> AE:
         entity = AE(self.ae_title)
         entity.maximum_pdu_size = 1 << 20

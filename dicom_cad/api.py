@@ -1,0 +1,93 @@
+"""What `dicom-cad predict` does, for Python programs."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.imaging.sources import Source, read_scans
+from dicom_cad.triage.assess import assess
+from dicom_cad.triage.assessment import Assessment, Region, Verdict
+from dicom_cad.triage.models import Model, load_model
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The result for one series, volume or picture, with the images behind it."""
+
+    scan: Scan
+    assessment: Assessment
+
+    def __repr__(self) -> str:
+        return f"Prediction(verdict={self.verdict.value!r}, probability={self.probability}, reason={self.reason!r})"
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.assessment.verdict
+
+    @property
+    def probability(self) -> float | None:
+        """Of abnormal; None if nothing was scored."""
+        return self.assessment.probability
+
+    @property
+    def reason(self) -> str:
+        return self.assessment.reason
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return self.assessment.regions
+
+    @property
+    def series_uid(self) -> str | None:
+        """None unless the source is DICOM."""
+        if not self.scan.headers:
+            return None
+        from dicom_cad.imaging.attributes import Attributes
+
+        return Attributes.of(self.scan.headers[0]).text("SeriesInstanceUID") or None
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values. Each outline of a DICOM series also names the image and frame that it lies on."""
+        values = {"name": self.scan.name, "series_uid": self.series_uid} | self.assessment.to_json()
+        if self.scan.volume and (images := self.scan.volume.images):
+            for region in values["regions"]:
+                region["outlines"] = [o | vars(images[o["slice_index"]]) for o in region["outlines"]]
+        return values
+
+    def write(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Writes the DICOM objects that the node would send. A skipped series has none."""
+        if self.verdict is Verdict.SKIPPED:
+            return []
+        from dicom_cad.reports.results import write_all
+
+        return write_all(self.scan, self.assessment, Path(folder))
+
+
+def predict(source: Source, model: Model | str | os.PathLike[str] | None = None) -> list[Prediction]:
+    """Assesses each DICOM series, NIfTI volume or picture in the source.
+
+    The source is a folder, a file, a pydicom Dataset, or several of those. The model is the bundled one,
+    a model file, or what `load_model` gave. A source that cannot be read at all raises DicomCadError.
+    """
+    return list(iter_predictions(source, model))
+
+
+def iter_predictions(
+    source: Source, model: Model | str | os.PathLike[str] | None = None
+) -> Iterator[Prediction]:
+    """As `predict`, but with only one series in memory at a time."""
+    if model is None:
+        model = _bundled_model()
+    elif isinstance(model, str | os.PathLike):
+        model = load_model(Path(model))
+    for scan in read_scans(source):
+        yield Prediction(scan, assess(scan, model))
+
+
+@cache
+def _bundled_model() -> Model:
+    return load_model()

@@ -1,0 +1,74 @@
+import json
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from dicom_cad.api import Prediction
+
+
+def predict(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="DICOM folders or files, NIfTI volumes, or pictures."),
+    ],
+    model: Annotated[Path | None, typer.Option(help="A model file, in place of the bundled model.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each result.")] = False,
+    out: Annotated[Path | None, typer.Option(file_okay=False, help="Write the DICOM results here.")] = None,
+) -> None:
+    """Assess each series, volume or picture."""
+    from dicom_cad.api import iter_predictions
+    from dicom_cad.errors import DicomCadError
+    from dicom_cad.imaging.sources import pool_dicom_files
+    from dicom_cad.triage.assessment import RESEARCH_USE
+    from dicom_cad.triage.models import load_model
+
+    loaded, failed, shown = load_model(model), False, False
+    for source, files in pool_dicom_files(paths):
+        try:
+            for prediction in iter_predictions(files, loaded):
+                written = prediction.write(out) if out else []
+                if as_json:
+                    extra = {"written": list(map(str, written))} if out else {}
+                    print(json.dumps({"source": source} | prediction.to_json() | extra), flush=True)
+                else:
+                    _show(source, prediction, written)
+                    shown = True
+        except DicomCadError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            failed = True
+    if shown:
+        print(f"\n{RESEARCH_USE}")
+    raise typer.Exit(int(failed))
+
+
+def _show(source: str, prediction: "Prediction", written: list[Path]) -> None:
+    name = prediction.scan.name
+    title = source if name in ("", Path(source).name) else f"{source}, {name}"
+    chance = (
+        "" if prediction.probability is None else f" (probability of abnormal {prediction.probability:.2f})"
+    )
+    lines = [f"{title}: {prediction.verdict.upper()}{chance}"]
+    for detail in _details(prediction):
+        lines += textwrap.wrap(detail, 100, initial_indent="  ", subsequent_indent="    ")
+    lines += [f"  Wrote {path}" for path in written]
+    # A file name or description may hold control characters, or what the terminal cannot encode.
+    text = "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding), flush=True)
+
+
+def _details(prediction: "Prediction") -> Iterator[str]:
+    from dicom_cad.reports.wording import limits, name_slices
+
+    yield prediction.reason
+    volume = prediction.scan.volume
+    for number, region in enumerate(prediction.regions, 1):
+        where = f", {name_slices(volume, region.slices)}" if volume and not volume.is_picture else ""
+        yield f"Region {number}: {region.side}, {region.size_mm:.0f} mm{where}, probability {region.probability:.2f}"
+    if prediction.verdict == "normal":
+        yield limits(prediction.assessment)
