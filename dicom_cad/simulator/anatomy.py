@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from dicom_cad.simulator.shapes import Field, Points, Waves, blend, ellipsoid, inside, tube
+from dicom_cad.simulator.shapes import Field, Points, Waves, blend, ellipsoid, inside, length, tube
 
 # Signal in T2, FLAIR and T1, with white matter in T2 as 1.
 _SIGNALS = {
@@ -62,10 +62,11 @@ class Anatomy:
         self._ventricles = float(random.uniform(-0.7, 0.5))
         self._sulcus = float(random.uniform(0.35, 0.6))
         self._sway = [Waves(random, 70, 4) for _ in range(2)]
-        self._ripple, self.mottle = Waves(random, 22), Waves(random, 9, 12)
+        self._bends = [Waves(random, 24) for _ in range(2)]
+        self._ripple, self._mottle = Waves(random, 22), Waves(random, 9, 12)
         # Sulci are drawn on a map of the surface, seen from above, and run inwards from it.
         u, v = np.meshgrid(*[np.linspace(-np.pi, np.pi, _FOLD_MAP, dtype=np.float32)] * 2)
-        polar = np.hypot(u, v)
+        polar = length(u, v)
         sphere = (68 * np.sin(polar) * u / polar, 84 * np.sin(polar) * v / polar, 68 * np.cos(polar))
         self._folds = Waves(random, 30, 20).distance_to_zero(sphere)
         self._medial_folds = Waves(random, 27, 12).distance_to_zero((u * 0, u * 35, v * 35))
@@ -73,7 +74,7 @@ class Anatomy:
     def draw(self, points: Points, pushed: Points, swelling: Field | float, contrast: str) -> Canvas:
         """The skull is drawn at `points` and the brain at `pushed`. Swelling, 0 to 1, closes the sulci."""
         x, y, z = points
-        ripple, mottle = self._ripple(points), self.mottle(points)
+        ripple, mottle = self._ripple(points), self._mottle(points)
         half = (np.abs(x), y, z)
         cerebrum = blend(
             blend(ellipsoid(half, (0, -22, 17), (69, 84, 62)), ellipsoid(half, (0, 20, 15), (56, 50, 48)), 8),
@@ -82,7 +83,8 @@ class Anatomy:
         )
         # The floor of the skull: high over the orbits, low under the temporal lobes, then the tentorium.
         floor = np.interp(y, (-105, -60, -35, -10, 14, 28, 70), (-16, -18, -28, -44, -42, -22, -14))
-        cerebrum = -blend(-cerebrum, z - floor.astype(np.float32), 6)
+        sella = -21 - (half[0] - 12).clip(0) ** 2 / 6
+        cerebrum = -blend(-cerebrum, z - np.maximum(floor.astype(np.float32), sella), 6)
         hindbrain = ellipsoid(half, (19, -60, -35), (34, 29, 25))
         stem = tube(half, [(0, -20, 0, 14), (0, -23, -16, 12), (0, -26, -32, 15), (0, -37, -52, 8)])
         stem = np.minimum(stem, tube(half, [(0, -37, -52, 8), (0, -44, -75, 5), (0, -46, -130, 4.5)]))
@@ -106,7 +108,7 @@ class Anatomy:
         )
         face = blend(face, ellipsoid(half, (0, 76, -52), (9, 18, 24)), 8)
         skin = blend(vault - 12.5, face, 10) + 0.25 * ripple
-        skin = np.minimum(skin, ellipsoid(half, (80, -26, -36), (4, 13, 24)))
+        skin = np.minimum(skin, ellipsoid(half, (75, -26, -36), (5, 13, 22)))
         canvas.paint("skin", inside(skin))
         canvas.paint("fat", inside(skin + 1.6), 0.92 + 0.08 * mottle)
         canvas.paint("muscle", inside(skin + 5.2 + 0.4 * ripple), 1 + 0.12 * mottle)
@@ -146,8 +148,8 @@ class Anatomy:
         pial = self._cerebral_surface(points, cerebrum, ripple) + 1.2 * swelling
         pial = np.minimum(pial, np.maximum(-cerebrum, 0) * 2 - 0.4 + swelling * 2)
         pial = np.minimum(pial, hindbrain - 0.6)
-        pial = np.minimum(pial, np.maximum(stem - 2.2, z + 6))
-        pial = np.minimum(pial, ellipsoid(half, (0, -2, -24), (13, 15, 13)))
+        pial = np.minimum(pial, np.maximum(stem - 1.6 + 0.4 * ripple, z + 10))
+        pial = np.minimum(pial, ellipsoid(half, (0, -4, -23), (11, 12, 9)) + ripple)
         tissue, white = inside(-pial), inside(_CORTEX_MM + 0.25 * ripple - pial, 2.0)
         grain = 1 + 0.018 * mottle + 0.012 * ripple
         canvas.paint("grey", tissue, grain)
@@ -177,14 +179,14 @@ class Anatomy:
                 ("iron", (19, -3, 0), (4, 8, 6)),
             ):
                 canvas.paint(nucleus, inside(ellipsoid(half, centre, radii), 2.5) * tissue, grain)
-            caudate = tube(half, [(11, 14, 2, 6), (13, 8, 13, 5.5), (16, -12, 22, 2.5)])
+            caudate = tube(half, [(12, 13, 2, 6), (14, 8, 13, 5.5), (16, -12, 22, 2.5)])
             canvas.paint("nucleus", inside(caudate, 2), grain * 1.1)
             ventricles = self._ventricular_system(half)
             canvas.paint("fluid", inside(ventricles, 1.2))
             plexus = tube(half, [(14, -24, 19, 1), (26, -39, 10, 2.6)])
             canvas.paint("grey", 0.6 * inside(plexus + 0.7 * mottle, 2))
             tissue = tissue * inside(-ventricles)
-        sinus = np.hypot(x, np.minimum(canvas.vault + 2, 0)) - 3
+        sinus = length(x, np.minimum(canvas.vault + 2, 0)) - 3
         canvas.paint(
             "bone",
             inside(sinus) * inside(canvas.vault) * inside(-z - 5) * inside(np.minimum(y + 50, 55 - z), 20),
@@ -195,13 +197,12 @@ class Anatomy:
         x, y, z = points
         lateral, depth = np.abs(x), -cerebrum
         a, b, c = (x - _CORE[0]) / 68, (y - _CORE[1]) / 84, (z - _CORE[2]) / 68
-        across = np.sqrt(a * a + b * b) + 1e-4
+        across = length(a, b) + 1e-4
         reach = np.arctan2(across, c) / across * (_FOLD_MAP / 2 / np.pi)
-        fold = cv2.remap(
-            self._folds, a * reach + _FOLD_MAP / 2 + 0.9 * ripple, b * reach + _FOLD_MAP / 2, cv2.INTER_LINEAR
-        )
-        sulci = np.hypot(fold * (1 - depth / 110).clip(0.5, 1), (depth - 14 - 3 * ripple).clip(0))
-        surface = blend(depth, sulci - self._sulcus * (1.15 - depth / 22).clip(0.2, 1.2), 2.5)
+        u, v = (d * reach + _FOLD_MAP / 2 + 1.5 * bend(points) for d, bend in zip((a, b), self._bends, strict=True))
+        fold = cv2.remap(self._folds, u, v, cv2.INTER_LINEAR)
+        sulci = length(fold * (1 - depth / 110).clip(0.5, 1), (depth - 16 - 0.05 * z - 3.5 * ripple).clip(0))
+        surface = blend(depth, sulci - self._sulcus * (1.15 - depth / 22).clip(0.2, 1.2), 3.0)
 
         # The hemispheres part everywhere but around the corpus callosum and the deep nuclei.
         joined = np.sqrt(((y + 7) / 39) ** 2 + ((z - 6) / 25) ** 2) * 30 - 30
@@ -212,24 +213,25 @@ class Anatomy:
             z * scale + _FOLD_MAP / 2,
             cv2.INTER_LINEAR,
         )
-        medial = np.hypot(medial_fold, (lateral - 8 - 2.5 * ripple).clip(0)) - 0.6 * self._sulcus
+        medial = length(medial_fold, (lateral - 8 - 2.5 * ripple).clip(0)) - 0.6 * self._sulcus
         fissure = blend(lateral - 0.45, medial, 2.0)
         surface = np.minimum(surface, np.maximum(fissure, -joined))
 
         # The lateral fissure, which opens out over the insula.
         span = (np.sqrt(((y + 4) / 25) ** 2 + ((z - 2) / 16) ** 2) - 1).clip(0) * 18
-        insula = np.hypot(lateral - 41 + (y + 8) ** 2 / 170 + 0.9 * ripple, span) - 0.8
-        opening = np.hypot(
+        insula = length(lateral - 41 + (y + 8) ** 2 / 170 + 0.9 * ripple, span) - 0.8
+        opening = length(
             0.85 * (z + 0.55 * y - 2 + ripple), (38 - lateral).clip(0) + (np.abs(y + 3) - 28).clip(0)
         )
-        return np.minimum(surface, np.minimum(insula, opening - 0.7))
+        surface = np.minimum(surface, np.minimum(insula, opening - 0.7))
+        return surface
 
     def _ventricular_system(self, half: Points) -> Field:
         lateral = tube(
             half,
             [
-                (15, 27, 5, 2.2),
-                (6, 15, 10, 4),
+                (16, 27, 6, 2.6),
+                (6, 16, 10, 4.4),
                 (5.5, 0, 19, 4.2),
                 (10, -20, 24, 4.8),
                 (21, -38, 19, 5),
@@ -242,4 +244,5 @@ class Anatomy:
         lateral = np.maximum(np.minimum(lateral - self._ventricles, temporal), 0.7 - half[0])
         third = ellipsoid(half, (0, -13, 1), (1.8, 14, 10))
         fourth = ellipsoid(half, (0, -44, -32), (7, 4.5, 11))
-        return np.minimum(lateral, np.minimum(third, fourth))
+        ventricles: Field = np.minimum(lateral, np.minimum(third, fourth))
+        return ventricles

@@ -24,7 +24,7 @@ _HEAD_COLUMNS = slice(32, -32)
 _CENTRE = (0.0, -14.0, 6.0)
 """The middle of the stack, in the coordinates of the anatomy."""
 _WHITE_MATTER = 300.0
-_NOISE = 0.035
+_NOISE = 0.045
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.simulator.anatomy import Canvas
-from dicom_cad.simulator.shapes import Field, Points, Waves, inside
+from dicom_cad.simulator.shapes import Field, Points, Waves, inside, length
 
 SIDES = ("left", "right")
 KINDS = ("glioma", "metastasis", "meningioma", "infarct", "cyst")
@@ -61,11 +61,11 @@ class Growth:
         if reach.min() > 1.8:
             return np.zeros_like(reach)
         outline, texture = self._outline(points), self._texture(points)
-        own_side = inside(1 - points[0] * float(np.sign(self._centre[0])))
-        room = inside(canvas.vault + 0.5) * own_side
+        # The skull and the falx confine it.
+        outside = np.maximum(canvas.vault + 0.5, 1 - points[0] * float(np.sign(self._centre[0])))
 
         def ball(share: float, roughness: float, edge: float = 1.2) -> Field:
-            return inside((reach * (1 + roughness * outline) - share) * self._radius, edge) * room
+            return inside(np.maximum((reach * (1 + roughness * outline) - share) * self._radius / edge, outside))
 
         # Oedema spreads through white matter and spares the cortex.
         oedema = ball(1.05, 0.11, 4) * (0.25 * canvas.tissue + 0.75 * canvas.white)
@@ -91,8 +91,9 @@ class Growth:
             cover = ball(0.78, 0.02)
             canvas.paint("fluid", cover, 0.85)
             canvas.paint("tumour", ball(0.72, 0.02), 0.98 + 0.06 * texture)
-        return np.maximum(cover, oedema)
+        with_oedema: Field = np.maximum(cover, oedema)
+        return with_oedema
 
     def _from_centre(self, points: Points) -> tuple[list[Field], Field]:
         x, y, z = (p - c for p, c in zip(points, self._centre, strict=True))
-        return [x, y, z], np.sqrt(x * x + y * y + z * z) / self._radius
+        return [x, y, z], length(x, y, z) / self._radius

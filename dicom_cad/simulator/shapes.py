@@ -1,9 +1,11 @@
 """Shapes as signed distances in mm, negative inside, and smooth random fields."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,7 +19,7 @@ FAR = 99.0
 def ellipsoid(points: Points, centre: Sequence[float], radii: Sequence[float]) -> Field:
     """Exact on the surface, and close to the true distance near it."""
     z = points[2]
-    if z.min() > centre[2] + radii[2] + 25 or z.max() < centre[2] - radii[2] - 25:
+    if z.min() > centre[2] + radii[2] + 20 or z.max() < centre[2] - radii[2] - 20:
         return np.full_like(z, FAR)
     squares = [((p - c) / r) ** 2 + 1e-6 for p, c, r in zip(points, centre, radii, strict=True)]
     level = np.sqrt(squares[0] + squares[1] + squares[2])
@@ -29,16 +31,21 @@ def ellipsoid(points: Points, centre: Sequence[float], radii: Sequence[float]) -
 def tube(points: Points, path: Sequence[tuple[float, float, float, float]]) -> Field:
     """A tube through (x, y, z, radius) knots."""
     distance = np.full_like(points[2], FAR)
-    low, high = points[2].min() - 15, points[2].max() + 15
+    low, high = points[2].min() - 8, points[2].max() + 8
     for start, end in pairwise(path):
-        if min(start[2], end[2]) > high or max(start[2], end[2]) < low:
+        if min(start[2] - start[3], end[2] - end[3]) > high or max(start[2] + start[3], end[2] + end[3]) < low:
             continue
         x, y, z = (p - s for p, s in zip(points, start[:3], strict=True))
         dx, dy, dz, dr = (e - s for e, s in zip(end, start, strict=True))
         t = ((x * dx + y * dy + z * dz) / (dx * dx + dy * dy + dz * dz)).clip(0, 1)
-        from_axis = np.sqrt((x - t * dx) ** 2 + (y - t * dy) ** 2 + (z - t * dz) ** 2)
+        from_axis = length(x - t * dx, y - t * dy, z - t * dz)
         np.minimum(distance, from_axis - (start[3] + t * dr), out=distance)
     return distance
+
+
+def length(*components: Field) -> Field:
+    """Several times faster than `np.hypot`."""
+    return np.sqrt(reduce(np.add, map(np.square, components)))
 
 
 def blend(a: Field, b: Field, width: float) -> Field:
@@ -57,6 +64,7 @@ class Waves:
     """A seeded field of unit variance: plane waves of about one wavelength, in random directions."""
 
     def __init__(self, random: np.random.Generator, wavelength: float, count: int = 8) -> None:
+        self._stride = int(np.clip(wavelength / 4.5, 1, 16))
         directions = random.normal(size=(count, 3))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         numbers = 2 * np.pi / wavelength * random.uniform(0.7, 1.35, (count, 1))
@@ -64,8 +72,10 @@ class Waves:
         self._phases = random.uniform(0, 2 * np.pi, (count, 1)).astype(np.float32)
 
     def __call__(self, points: Points) -> Field:
-        field: Field = np.cos(self._angles(points)).sum(axis=0) * (2 / len(self._phases)) ** 0.5
-        return field.reshape(points[0].shape)
+        """On a grid of points about 1 mm apart. Being smooth, it is computed at a few and interpolated."""
+        x, y, z = (p[:: self._stride, :: self._stride] for p in points)
+        field = np.cos(self._angles((x, y, z))).sum(axis=0) * (2 / len(self._phases)) ** 0.5
+        return cv2.resize(field.reshape(x.shape), points[0].shape[::-1], interpolation=cv2.INTER_CUBIC)
 
     def distance_to_zero(self, points: Points) -> Field:
         """The zero set of such a field winds as sulci do."""
