@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from dicom_cad.simulator.shapes import Field, Points, Waves, blend, ellipsoid, inside, length, tube
+from dicom_cad.simulator.shapes import Field, Points, Waves, blend, ellipsoid, inside, length, tangency, tube
 
 # Signal in T2, FLAIR and T1, with white matter in T2 as 1.
 _SIGNALS = {
@@ -44,12 +44,17 @@ class Canvas:
     """One plane as it is being painted."""
 
     signals: Mapping[str, float]
+    thickness: float
     image: Field
     vault: Field
     """Distance from the inside of the skull."""
     tissue: Field
     """How much of each point is brain."""
     white: Field
+
+    def within(self, distance: Field) -> Field:
+        """As `inside`, but blurred where the surface runs along the slice and so only partly fills it."""
+        return inside(distance, 1 + self.thickness * tangency(distance))
 
     def paint(self, tissue: str, cover: Field, gain: Field | float = 1.0) -> None:
         self.image += cover * (self.signals[tissue] * gain - self.image)
@@ -67,11 +72,13 @@ class Anatomy:
         # Sulci are drawn on a map of the surface, seen from above, and run inwards from it.
         u, v = np.meshgrid(*[np.linspace(-np.pi, np.pi, _FOLD_MAP, dtype=np.float32)] * 2)
         polar = length(u, v)
-        sphere = (68 * np.sin(polar) * u / polar, 84 * np.sin(polar) * v / polar, 68 * np.cos(polar))
-        self._folds = Waves(random, 30, 20).distance_to_zero(sphere)
-        self._medial_folds = Waves(random, 27, 12).distance_to_zero((u * 0, u * 35, v * 35))
+        sphere = (68 * np.sin(polar) * u / polar, 84 * np.sin(polar) * v / polar, 42 * np.cos(polar))
+        self._folds = Waves(random, 26, 20).distance_to_zero(sphere)
+        self._medial_folds = Waves(random, 34, 12).distance_to_zero((u * 0, u * 35, v * 35))
 
-    def draw(self, points: Points, pushed: Points, swelling: Field | float, contrast: str) -> Canvas:
+    def draw(
+        self, points: Points, pushed: Points, swelling: Field | float, contrast: str, thickness: float
+    ) -> Canvas:
         """The skull is drawn at `points` and the brain at `pushed`. Swelling, 0 to 1, closes the sulci."""
         x, y, z = points
         ripple, mottle = self._ripple(points), self._mottle(points)
@@ -82,18 +89,20 @@ class Anatomy:
             8,
         )
         # The floor of the skull: high over the orbits, low under the temporal lobes, then the tentorium.
-        floor = np.interp(y, (-105, -60, -35, -10, 14, 28, 70), (-16, -18, -28, -44, -42, -22, -14))
-        sella = -21 - (half[0] - 12).clip(0) ** 2 / 6
+        floor = np.interp(y, (-105, -60, -35, -10, 10, 30, 70), (-16, -18, -28, -44, -42, -22, -14))
+        sella = -21 - (half[0] - 10 - (y + 8).clip(0) ** 2 / 70).clip(0) ** 2 / 9
         cerebrum = -blend(-cerebrum, z - np.maximum(floor.astype(np.float32), sella), 6)
-        hindbrain = ellipsoid(half, (19, -60, -35), (34, 29, 25))
+        hindbrain = blend(
+            ellipsoid(half, (20, -60, -38), (33, 29, 21)), ellipsoid(half, (0, -56, -26), (17, 19, 21)), 8
+        )
         stem = tube(half, [(0, -20, 0, 14), (0, -23, -16, 12), (0, -26, -32, 15), (0, -37, -52, 8)])
         stem = np.minimum(stem, tube(half, [(0, -37, -52, 8), (0, -44, -75, 5), (0, -46, -130, 4.5)]))
         vault = blend(blend(cerebrum, hindbrain, 8), stem - 2.5, 6) - 1.6
 
         empty = np.zeros_like(x)
-        canvas = Canvas(CONTRASTS[contrast], empty.copy(), vault, empty, empty)
+        canvas = Canvas(CONTRASTS[contrast], thickness, empty.copy(), vault, empty, empty)
         self._draw_face_and_skull(canvas, half, ripple, mottle)
-        canvas.paint("fluid", inside(vault), 0.9)
+        canvas.paint("fluid", inside(vault), 0.85 - 0.07 * thickness * tangency(vault))
         if vault.min() < 0:
             x, y, z = pushed
             swayed = (x + 0.5 * self._sway[0](points), y + 1.3 * self._sway[1](points), z + 0.7 * ripple)
@@ -104,10 +113,10 @@ class Anatomy:
         x, y, z = half
         vault = canvas.vault
         face = blend(
-            ellipsoid(half, (0, 8, -52), (68, 68, 62)), ellipsoid(half, (0, -42, -70), (64, 60, 70)), 12
+            ellipsoid(half, (0, 10, -48), (68, 68, 62)), ellipsoid(half, (0, -42, -70), (64, 60, 70)), 12
         )
         face = blend(face, ellipsoid(half, (0, 76, -52), (9, 18, 24)), 8)
-        skin = blend(vault - 12.5, face, 10) + 0.25 * ripple
+        skin = blend(vault - 12.5, face, 10) + 0.12 * ripple
         skin = np.minimum(skin, ellipsoid(half, (75, -26, -36), (5, 13, 22)))
         canvas.paint("skin", inside(skin))
         canvas.paint("fat", inside(skin + 1.6), 0.92 + 0.08 * mottle)
@@ -126,10 +135,10 @@ class Anatomy:
             canvas.paint("bone", inside(orbit - 1.5) * inside(y - 56))
             canvas.paint("fat", inside(orbit), 0.85 + 0.08 * mottle)
             canvas.paint("muscle", inside(tube(half, [(15, 20, -30, 2), (31, 50, -35, 2.2)])), 1.6)
-            eye = ellipsoid(half, (33, 58, -35), (12.5, 12.5, 12.5))
+            eye = ellipsoid(half, (32, 56, -35), (12.5, 12.5, 12.5))
             canvas.paint("muscle", inside(eye - 1))
             canvas.paint("fluid", inside(eye))
-            canvas.paint("muscle", inside(ellipsoid(half, (33, 66, -35), (4.5, 2, 4.5))))
+            canvas.paint("muscle", inside(ellipsoid(half, (32, 64, -35), (4.5, 2, 4.5))))
         canvas.paint("bone", inside(vault - 6.5))
         canvas.paint("marrow", inside(np.abs(vault - 3.7) - 1.0 - 0.25 * ripple, 1.4), 0.9 + 0.15 * mottle)
 
@@ -148,9 +157,12 @@ class Anatomy:
         pial = self._cerebral_surface(points, cerebrum, ripple) + 1.2 * swelling
         pial = np.minimum(pial, np.maximum(-cerebrum, 0) * 2 - 0.4 + swelling * 2)
         pial = np.minimum(pial, hindbrain - 0.6)
-        pial = np.minimum(pial, np.maximum(stem - 1.6 + 0.4 * ripple, z + 10))
+        pial = np.minimum(pial, np.maximum(stem - 1.2 + 0.5 * ripple, z + 12))
         pial = np.minimum(pial, ellipsoid(half, (0, -4, -23), (11, 12, 9)) + ripple)
-        tissue, white = inside(-pial), inside(_CORTEX_MM + 0.25 * ripple - pial, 2.0)
+        # A thin sheet of fluid that lies along the slice fills little of it.
+        along = canvas.thickness * tangency(cerebrum) * inside(-cerebrum - 2, 2)
+        tissue = inside(-pial - 0.3 * along, 1.2 + along)
+        white = inside(_CORTEX_MM + 0.25 * ripple - pial, 2 + along)
         grain = 1 + 0.018 * mottle + 0.012 * ripple
         canvas.paint("grey", tissue, grain)
         canvas.paint("white", white, grain)
@@ -182,7 +194,7 @@ class Anatomy:
             caudate = tube(half, [(12, 13, 2, 6), (14, 8, 13, 5.5), (16, -12, 22, 2.5)])
             canvas.paint("nucleus", inside(caudate, 2), grain * 1.1)
             ventricles = self._ventricular_system(half)
-            canvas.paint("fluid", inside(ventricles, 1.2))
+            canvas.paint("fluid", canvas.within(ventricles))
             plexus = tube(half, [(14, -24, 19, 1), (26, -39, 10, 2.6)])
             canvas.paint("grey", 0.6 * inside(plexus + 0.7 * mottle, 2))
             tissue = tissue * inside(-ventricles)
@@ -199,9 +211,13 @@ class Anatomy:
         a, b, c = (x - _CORE[0]) / 68, (y - _CORE[1]) / 84, (z - _CORE[2]) / 68
         across = length(a, b) + 1e-4
         reach = np.arctan2(across, c) / across * (_FOLD_MAP / 2 / np.pi)
-        u, v = (d * reach + _FOLD_MAP / 2 + 1.5 * bend(points) for d, bend in zip((a, b), self._bends, strict=True))
+        u, v = (
+            d * reach + _FOLD_MAP / 2 + 1.9 * bend(points)
+            for d, bend in zip((a, b), self._bends, strict=True)
+        )
         fold = cv2.remap(self._folds, u, v, cv2.INTER_LINEAR)
-        sulci = length(fold * (1 - depth / 110).clip(0.5, 1), (depth - 16 - 0.05 * z - 3.5 * ripple).clip(0))
+        sulcus_depth = (16 + 0.05 * z) * (1 - 0.6 * tangency(cerebrum) * (z < 20))
+        sulci = length(fold * (1 - depth / 110).clip(0.5, 1), (depth - sulcus_depth - 3 * ripple).clip(0))
         surface = blend(depth, sulci - self._sulcus * (1.15 - depth / 22).clip(0.2, 1.2), 3.0)
 
         # The hemispheres part everywhere but around the corpus callosum and the deep nuclei.
@@ -209,12 +225,12 @@ class Anatomy:
         scale = _FOLD_MAP / (2 * np.pi * 35)
         medial_fold = cv2.remap(
             self._medial_folds,
-            (y + 5 * np.tanh(x)) * scale + _FOLD_MAP / 2,
+            (y + 5 * np.tanh(x) + 0.2 * lateral * ripple) * scale + _FOLD_MAP / 2,
             z * scale + _FOLD_MAP / 2,
             cv2.INTER_LINEAR,
         )
-        medial = length(medial_fold, (lateral - 8 - 2.5 * ripple).clip(0)) - 0.6 * self._sulcus
-        fissure = blend(lateral - 0.45, medial, 2.0)
+        medial = length(medial_fold, (lateral - 6 - 2.5 * ripple).clip(0)) - 0.6 * self._sulcus
+        fissure = blend(lateral - 0.55, medial, 2.0)
         surface = np.minimum(surface, np.maximum(fissure, -joined))
 
         # The lateral fissure, which opens out over the insula.

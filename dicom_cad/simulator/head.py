@@ -87,19 +87,16 @@ def _render(seed: int, lesion: Lesion | None, slices: int, contrast: str) -> tup
     x = _CENTRE[0] - (left * math.cos(turn) + back * math.sin(turn)) / width
     y = _CENTRE[1] - (back * math.cos(turn) - left * math.sin(turn)) / length
     step = COVERAGE_MM / slices
-    # A thick slice is the mean of thinner ones.
-    offsets = (-0.25, 0.25) if step > 3 else (0.0,)
     signal, cover = np.zeros((2, slices, _GRID, _GRID), np.float32)
     for i in range(slices):
-        for offset in offsets:
-            z = _CENTRE[2] + ((i - (slices - 1) / 2) * step + offset * min(step, 6) / 1.1) / height
-            points = (x, y, np.full_like(x, z))
-            pushed, swelling = growth.push(points) if growth else (points, 0.0)
-            canvas = anatomy.draw(points, pushed, swelling, contrast)
-            if growth:
-                cover[i, :, _HEAD_COLUMNS] += growth.draw(canvas, points) / len(offsets)
-            signal[i, :, _HEAD_COLUMNS] += canvas.image * (1 + 0.04 * shading(points)) / len(offsets)
-        signal[i] = cv2.GaussianBlur(signal[i], (3, 3), 0.5)
+        points = (x, y, np.full_like(x, _CENTRE[2] + (i - (slices - 1) / 2) * step / height))
+        pushed, swelling = growth.push(points) if growth else (points, 0.0)
+        canvas = anatomy.draw(points, pushed, swelling, contrast, min(step, 6))
+        if growth:
+            cover[i, :, _HEAD_COLUMNS] = growth.draw(canvas, points)
+        signal[i, :, _HEAD_COLUMNS] = cv2.GaussianBlur(canvas.image, (3, 3), 0.55) * (
+            1 + 0.04 * shading(points)
+        )
     return signal, cover
 
 

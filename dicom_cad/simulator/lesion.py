@@ -46,7 +46,7 @@ class Growth:
         outwards = {"meningioma": 0.7, "infarct": 0.6}.get(lesion.kind, 0.0)
         centre = deep + outwards * (surface - deep) + random.uniform(-2, 2, 3)
         self._centre = (centre * (1 if lesion.side == "right" else -1, 1, 1)).tolist()
-        self._outline, self._texture = Waves(random, 1.6 * self._radius), Waves(random, 13, 12)
+        self._outline, self._texture = Waves(random, 1.5 * self._radius, 16), Waves(random, 10, 16)
 
     def push(self, points: Points) -> tuple[Points, Field]:
         """Where the brain at each point was before the lesion grew, and how swollen it is."""
@@ -65,7 +65,9 @@ class Growth:
         outside = np.maximum(canvas.vault + 0.5, 1 - points[0] * float(np.sign(self._centre[0])))
 
         def ball(share: float, roughness: float, edge: float = 1.2) -> Field:
-            return inside(np.maximum((reach * (1 + roughness * outline) - share) * self._radius / edge, outside))
+            return inside(
+                np.maximum((reach * (1 + roughness * outline) - share) * self._radius / edge, outside)
+            )
 
         # Oedema spreads through white matter and spares the cortex.
         oedema = ball(1.05, 0.11, 4) * (0.25 * canvas.tissue + 0.75 * canvas.white)
@@ -81,7 +83,7 @@ class Growth:
         canvas.paint("oedema", oedema, 1 + 0.04 * texture)
         if self._kind == "glioma":
             cover = ball(0.75, 0.08, 3)
-            canvas.paint("tumour", cover, 1.08 + 0.11 * texture)
+            canvas.paint("tumour", cover, 1.08 + 0.09 * texture)
             canvas.paint("necrosis", ball(0.42, -0.2, 2), 0.95 + 0.06 * texture)
         elif self._kind == "metastasis":
             cover = ball(0.48, 0.03)

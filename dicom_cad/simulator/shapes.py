@@ -33,7 +33,10 @@ def tube(points: Points, path: Sequence[tuple[float, float, float, float]]) -> F
     distance = np.full_like(points[2], FAR)
     low, high = points[2].min() - 8, points[2].max() + 8
     for start, end in pairwise(path):
-        if min(start[2] - start[3], end[2] - end[3]) > high or max(start[2] + start[3], end[2] + end[3]) < low:
+        if (
+            min(start[2] - start[3], end[2] - end[3]) > high
+            or max(start[2] + start[3], end[2] + end[3]) < low
+        ):
             continue
         x, y, z = (p - s for p, s in zip(points, start[:3], strict=True))
         dx, dy, dz, dr = (e - s for e, s in zip(end, start, strict=True))
@@ -55,9 +58,16 @@ def blend(a: Field, b: Field, width: float) -> Field:
     return union
 
 
-def inside(distance: Field, edge: float = 1.0) -> Field:
+def inside(distance: Field, edge: Field | float = 1.0) -> Field:
     """From 1 inside to 0 outside, across an edge of this width."""
     return (0.5 - distance / edge).clip(0, 1)
+
+
+def tangency(distance: Field) -> Field:
+    """From 0 where a surface cuts straight through the plane to 1 where it lies in it."""
+    slopes = (cv2.Sobel(distance, -1, dx, 1 - dx, ksize=1, scale=0.5) for dx in (0, 1))
+    steepest = cv2.dilate(length(*slopes), np.ones((3, 3), np.uint8))
+    return cv2.blur((1 - 1.25 * steepest).clip(0, 1), (3, 3))
 
 
 class Waves:

@@ -128,7 +128,7 @@ def read_volume(path: str | os.PathLike[str]) -> Volume:
 
 
 def write_datasets(datasets: Iterable[Dataset], folder: str | os.PathLike[str]) -> list[Path]:
-    """Each as `<series number>-<instance number>-<end of its UID>.dcm`, so that studies can share a folder."""
+    """Each as `<series number>-<instance number>-<UID digest>.dcm`, so that studies can share a folder."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     paths = []
     for dataset in datasets:
