@@ -21,7 +21,7 @@ def grey_levels(image: NDArray[Any], wavelet: str = "haar", level: int = 2) -> N
     else:
         # Snapping first keeps floating-point error from deciding on which side a half falls.
         levels = np.rint(packets(image, wavelet, level).round(6)).astype(np.int64)
-    return levels.reshape(len(levels), -1)
+    return np.asarray(levels).reshape(len(levels), -1)
 
 
 def histograms(levels: NDArray[Any]) -> NDArray[np.intp]:
@@ -33,7 +33,8 @@ def histograms(levels: NDArray[Any]) -> NDArray[np.intp]:
         # Wide, sparse values: only how often each occurs matters, so number them in order.
         bins = np.stack([np.unique(band, return_inverse=True)[1] for band in levels])
         width = levels.shape[1]
-    offsets = np.arange(len(levels))[:, None] * width
+    # The narrowest type that holds every bin: widening the whole array would take as long as counting it.
+    offsets = (np.arange(len(levels))[:, None] * width).astype(np.min_scalar_type(-len(levels) * width))
     return np.bincount((bins + offsets).ravel(), minlength=len(levels) * width).reshape(-1, width)
 
 

@@ -25,8 +25,8 @@ def haar_packets(images: NDArray[Any], level: int = 2) -> NDArray[Any]:
     else:
         dtype = np.dtype(np.int64 if images.itemsize > 1 else np.int16 if level <= 3 else np.int32)
     # One gather puts like positions of all blocks side by side; every later pass is over contiguous memory.
-    blocks = images.reshape(-1, height // side, side, width // side, side).transpose(0, 2, 4, 1, 3)
-    bands = np.ascontiguousarray(blocks, dtype=dtype)
+    blocks = images.astype(dtype, copy=False).reshape(-1, height // side, side, width // side, side)
+    bands = np.ascontiguousarray(blocks.transpose(0, 2, 4, 1, 3))
     count, size = len(bands), (height // side) * (width // side)
     for done in range(level):
         half = side >> (done + 1)

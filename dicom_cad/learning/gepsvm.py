@@ -202,7 +202,7 @@ def _gram(
 def _root(gram: NDArray[np.float64]) -> NDArray[np.float64]:
     """R with R Rᵀ = gram, and only as many columns as its rank."""
     factor, pivots, rank, _ = linalg.lapack.dpstrf(gram, lower=True)
-    return np.asarray(np.tril(factor)[np.argsort(pivots), :rank])
+    return np.asfortranarray(np.tril(factor)[np.argsort(pivots), :rank])
 
 
 def _solve(
@@ -216,7 +216,7 @@ def _solve(
     regularised = own.copy()
     # The floor keeps G positive definite against rounding, whatever delta is.
     regularised.flat[:: len(own) + 1] += max(delta, 1e-14 * np.trace(own))
-    lower = linalg.cholesky(regularised, lower=True, overwrite_a=True, check_finite=False)
+    lower = linalg.cholesky(regularised.T, lower=True, overwrite_a=True, check_finite=False)
     reduced = linalg.solve_triangular(lower, other_root, lower=True, check_finite=False)
     rank = reduced.shape[1]
     _, right = linalg.eigh(reduced.T @ reduced, subset_by_index=(rank - count, rank - 1), check_finite=False)

@@ -54,7 +54,8 @@ def summarise(
     called, scored = np.atleast_2d(np.asarray(calls, int)), np.atleast_2d(np.asarray(scores, float))
     owners = np.unique(np.arange(len(abnormal)) if patients is None else patients, return_inverse=True)[1]
     # Sums by patient, so that one product gives a share for every resample.
-    draws = _resample(np.bincount(owners, abnormal) > 0)
+    ill = np.bincount(owners, abnormal) > 0
+    draws = _resample(ill)
     right, everyone = called == abnormal, np.ones_like(called, bool)
     figures: dict[str, float | None] = {}
     intervals: dict[str, list[float] | None] = {}
@@ -73,7 +74,8 @@ def summarise(
             resampled = (draws @ successes)[totals > 0] / totals[totals > 0]
             # A few patients say little about the next, however many slices each has.
             units = float(np.count_nonzero(trials))
-            if units >= 10 and (variance := float(resampled.var())) > 1e-12:
+            fewest = np.unique(ill[trials > 0], return_counts=True)[1].min()
+            if fewest >= 10 and (variance := float(resampled.var())) > 1e-12:
                 units = min(share * (1 - share) / variance, trials.sum())
             intervals[name] = _widest(resampled, wilson(share * units, units))
     figures["auc"], intervals["auc"] = _auc_with_interval(abnormal, scored, owners, draws)
@@ -99,10 +101,12 @@ def _resample(kinds: NDArray[np.bool_]) -> NDArray[np.float32]:
     """(resamples, patients): how often each is drawn."""
     random, draws = np.random.default_rng(0), np.zeros((RESAMPLES, len(kinds)), np.float32)
     for members in (np.flatnonzero(kinds), np.flatnonzero(~kinds)):
-        for row in draws if len(members) else ():
-            row[members] = np.bincount(
-                random.integers(len(members), size=len(members)), minlength=len(members)
-            )
+        if count := len(members):
+            for block in np.split(draws, 10):
+                picks = (
+                    random.integers(count, size=(len(block), count)) + count * np.arange(len(block))[:, None]
+                )
+                block[:, members] = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
     return draws
 
 

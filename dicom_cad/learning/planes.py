@@ -80,7 +80,7 @@ class Planes:
             residuals += offsets
             residuals = residuals.reshape(-1, *self.offsets.shape)
             np.einsum("ick,ick->ic", residuals, residuals, out=squares[block])
-        return np.sqrt(squares / self.offsets.shape[1])
+        return np.asarray(np.sqrt(squares / self.offsets.shape[1]))
 
     def log_distances(self, rows: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(np.log(np.maximum(self.distances(rows), 1e-15)))

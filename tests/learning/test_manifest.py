@@ -35,8 +35,10 @@ def read(tmp_path):
         "path,label,patient\nscans/a.png,normal,007\nscans/b.png,abnormal,Zoë\n",
         "\ufeffPath;Label;Patient ID\r\nscans\\a.png;Normal;007\r\n;;\r\nscans\\b.png;ABNORMAL;Zoë\r\n",
         "sep=;\npath;label;patient\nscans/a.png;normal;007\nscans/b.png;abnormal;Zoë",
-        "Cases, spring\n\n\tpatient\tpath\tlabel\tnote\n\t007\tscans/a.png\tnormal\n\tZoë\tscans/b.png\tabnormal\tx\n",
-        'path, label, patient\r "scans/a.png", normal ,007\rpath,label,patient\r# next\rscans/b.png,abnormal,Zoë,,\r',
+        "Cases, spring\n\n\tpatient\tpath\tlabel\tnote\n"
+        "\t007\tscans/a.png\tnormal\n\tZoë\tscans/b.png\tabnormal\tx\n",
+        'path, label, patient\r "scans/a.png", normal ,007\r'
+        "path,label,patient\r# next\rscans/b.png,abnormal,Zoë,,\r",
         'path,label,patient,mask\nscans/a.png,normal,="007",NA\nscans/b.png,abnormal,Zoë,-\n',
     ],
 )

@@ -1,0 +1,1 @@
+"""Offline learning: training a model, evaluating one, and the experiments of the GEPSVM paper."""

@@ -1,0 +1,78 @@
+"""From labelled cases to a model file, by either method."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.learning.entry import Entry
+from dicom_cad.learning.model_file import write_model_file
+from dicom_cad.learning.parallel import Progress
+from dicom_cad.triage.cases import resolve
+from dicom_cad.triage.offline import paper_training
+from dicom_cad.triage.offline.options import PaperOptions
+from dicom_cad.triage.offline.recipes import own_recipes
+from dicom_cad.triage.offline.scoring import FIXED_NOTE, can_choose
+from dicom_cad.triage.offline.slice_table import read_slice_table
+from dicom_cad.triage.offline.splits import patient_obstacle, require_both_classes, unnamed_patient
+
+
+def train_model(
+    entries: Sequence[Entry],
+    out: Path,
+    method: str = "regional",
+    options: PaperOptions | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> list[str]:
+    """Writes the model, with its cross-validated figures in its card. Returns what the user should know."""
+    require_both_classes(entries)
+    entries = resolve(entries, progress)
+    unnamed = unnamed_patient(entries)
+    if not unnamed and (obstacle := patient_obstacle(entries)):
+        raise DicomCadError(obstacle)
+    notes = [unnamed] if unnamed else []
+    split = "slice" if unnamed else "patient"
+    if method == "paper":
+        header, arrays = _train_paper(entries, split, options or PaperOptions(), seed, progress, notes)
+    else:
+        from dicom_cad.triage.regional import training as regional_training
+
+        trained = regional_training.train(entries, seed, progress)
+        header, arrays = trained.header, trained.arrays
+    write_model_file(out, header, arrays)
+    return notes
+
+
+def _train_paper(
+    entries: Sequence[Entry],
+    split: str,
+    options: PaperOptions,
+    seed: int,
+    progress: Progress | None,
+    notes: list[str],
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    recipes = own_recipes(options, seed)
+    table = read_slice_table(entries, recipes, progress)
+    rows = np.arange(len(table.case))
+    if not can_choose(table, rows):
+        recipes = recipes[:1]
+        notes.append(FIXED_NOTE)
+    result = paper_training.cross_validate(table, recipes, split, seed, progress)
+    fitted = paper_training.fit(table, rows, recipes, seed)
+    card = {
+        "method": "Wavelet packets, Tsallis entropy and GEPSVM on whole slices",
+        "parameters": fitted.recipe.parameters,
+        "training_data": {
+            "cases": len(table.entries),
+            "slices": len(rows),
+            "patients": len({entry.patient for entry in table.entries}) if split == "patient" else None,
+            "cases_by_site": Counter(entry.site or "not given" for entry in table.entries),
+        },
+        "seed": seed,
+        "validation": {"split": split, **result.figures},
+    }
+    return fitted.header() | {"name": "paper", "card": card}, fitted.arrays()
