@@ -1,0 +1,183 @@
+"""Describes each window of a normalised slice by its texture, its brightness, its mirror image and its place.
+
+A slice is 256 by 256 with the midline in the middle and tissue at 1. Windows are centred on a 32 by 32 grid.
+The features of a window do not change when the slice is mirrored, so neither side is favoured.
+"""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from dicom_cad.features.entropy import tsallis_terms
+from dicom_cad.features.wavelets import haar_packets
+
+GRID = 32
+FEATURE_COUNT = 90
+Q = 0.8
+
+Grey = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+_TISSUE, _FLUID = 80, 230
+"""The grey levels that these two are given."""
+_LEVEL_EDGES = np.array([55, 74, 88, 105, 130, 165, 205])
+_DETAIL_EDGES = np.array([-16, -6, -2, 2, 6, 16])
+_MAX_SUM = 4096
+# A histogram of eight bins is the eight bytes of one integer, so that adding integers adds histograms.
+_LEVEL_BINS, _DETAIL_BINS = (
+    256 ** np.digitize(np.arange(-_MAX_SUM, _MAX_SUM), 16 * edges + np.sign(edges) / 2).astype(np.uint64)
+    for edges in (_LEVEL_EDGES, _DETAIL_EDGES)
+)
+_TSALLIS_TERMS = tsallis_terms(36, Q).astype(np.float32)
+_COARSE_BANDS = [0, 1, 2, 3, 4, 8]
+
+_SMALL_DISC, _DISC = (cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (size, size)) for size in (3, 5))
+_SQUARE = np.ones((5, 5), np.uint8)
+_DARK, _BETWEEN, _BRIGHT = (
+    np.interp(np.arange(256), levels, shares).astype(np.uint8)
+    for levels, shares in (
+        ([68, 86], [255, 0]),
+        ([88, 112, 175, 215], [0, 255, 255, 0]),
+        ([165, 215], [0, 255]),
+    )
+)
+_MIRRORED_MAPS = 8
+_RING = np.array([(down, out) for down in (-1, 0, 1) for out in (-1, 0, 1) if down or out]).T[:, :, None]
+
+
+def _gaussian_pool(sigma: float) -> Floats:
+    """Smooths 64 values and halves them to the grid, as a matrix."""
+    offsets = np.arange(GRID)[:, None] * 2 + 0.5 - np.arange(2 * GRID)
+    weights = np.exp(-0.5 * (offsets / sigma) ** 2) * (np.abs(offsets) < 4 * sigma)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), dtype=np.float32)
+
+
+_FINE, _MEDIUM, _WIDE = (_gaussian_pool(sigma) for sigma in (0.8, 1.8, 4.5))
+
+
+def fluid_level(pixels: Floats, brain: NDArray[np.bool_]) -> float:
+    """How much brighter than tissue the fluid is, in a slice or a stack."""
+    values = pixels[..., ::4, ::4][brain[..., ::4, ::4]]
+    return max(float(np.quantile(values, 0.99)), 1.4) if values.size else 2.0
+
+
+def grey_levels(pixels: Floats, fluid: float) -> Grey:
+    """Puts air, tissue and fluid at fixed levels, along a smooth curve that evens out T2 weighting."""
+    ratio = np.arange(256) / 255 * fluid
+    slope = (_FLUID - _TISSUE) / (fluid - 1) ** 0.7 / 1.6**0.3
+    bend = (_FLUID - _TISSUE - slope * (fluid - 1)) * ((ratio - 1) / (fluid - 1)) ** 2
+    curve = np.where(ratio < 1, _TISSUE * ratio ** (slope / _TISSUE), _TISSUE + slope * (ratio - 1) + bend)
+    linear = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / fluid)
+    return np.asarray(cv2.LUT(linear, np.clip(curve, 0, 255).astype(np.uint8)))
+
+
+def shares_on_grid(mask: NDArray[np.bool_]) -> Floats:
+    """The share of each grid cell that a slice's mask covers."""
+    cells = cv2.resize(mask.view(np.uint8) * np.uint8(255), (GRID, GRID), interpolation=cv2.INTER_AREA)
+    return np.asarray(cells / np.float32(255))
+
+
+def describe(pixels: Floats, brain: NDArray[np.bool_], fluid: float) -> tuple[NDArray[np.bool_], Floats]:
+    """Which grid cells lie on the brain, and a row of features for each, in row-major order.
+
+    Nothing outside the brain is seen, so a skull or its absence gives nothing away.
+    """
+    inside = _halved(_halved(brain.view(np.uint8) * np.uint8(255)))
+    cells = _halved(inside) >= 102
+    rows, columns = np.nonzero(cells)
+    if not len(rows):
+        return cells, np.empty((0, FEATURE_COUNT), np.float32)
+    here, mirror = rows * GRID + columns, rows * GRID + GRID - 1 - columns
+    grey = np.asarray(
+        cv2.copyTo(grey_levels(pixels, fluid), brain.view(np.uint8), np.full(brain.shape, _TISSUE, np.uint8))
+    )
+
+    histograms = _packet_histograms(grey)
+    entropies = _entropies(histograms, here)
+    features = [entropies, entropies[_COARSE_BANDS] - _entropies(histograms[_COARSE_BANDS], mirror)]
+
+    maps = np.stack([inside, *map(_halved, _contrast_maps(_halved(grey)))], dtype=np.float32)
+    maps[0] /= 255
+    maps[1:] *= maps[0]
+    fine, medium, wide = _pooled(maps[:2], _FINE), _pooled(maps, _MEDIUM), _pooled(maps, _WIDE)
+    for pooled in (medium, wide):
+        own = pooled.take(here, axis=1)
+        features += [own, own[:_MIRRORED_MAPS] - pooled[:_MIRRORED_MAPS].take(mirror, axis=1)]
+    features += [fine[1:, here], _ring(fine[1], rows, columns, 1), _ring(medium[1], rows, columns, 3)]
+    features.append(_place(inside, rows, columns))
+    return cells, np.concatenate(features, dtype=np.float32).T
+
+
+def _halved(image: NDArray[Any]) -> Grey:
+    return np.asarray(cv2.resize(image, (len(image) // 2,) * 2))
+
+
+def _packet_histograms(grey: Grey) -> NDArray[np.uint64]:
+    """(16 sub-bands, grid cells): the histogram of the 6 by 6 coefficients in each window of 24 pixels."""
+    bands = haar_packets(grey) + _MAX_SUM
+    counts = _DETAIL_BINS.take(bands)
+    counts[0] = _LEVEL_BINS.take(bands[0])
+    for _ in range(2):
+        cells = counts[:, ::2] + counts[:, 1::2]
+        counts = cells.copy()
+        counts[:, 1:] += cells[:, :-1]
+        counts[:, :-1] += cells[:, 1:]
+        counts = counts.swapaxes(1, 2)
+    return counts.reshape(len(bands), -1)
+
+
+def _entropies(histograms: NDArray[np.uint64], cells: NDArray[np.intp]) -> Floats:
+    counts = histograms.take(cells, axis=1).view(np.uint8).reshape(len(histograms), -1, 8)
+    return np.asarray(_TSALLIS_TERMS.take(counts) @ np.ones(8, np.float32))
+
+
+def _contrast_maps(grey: NDArray[Any]) -> list[NDArray[Any]]:
+    """What tells a lesion from fluid and cortex. Opening removes sulci, and leaves what is bright and thick."""
+    without_sulci = cv2.morphologyEx(grey, cv2.MORPH_OPEN, _SMALL_DISC)
+    median = cv2.medianBlur(grey, 5)
+    mirror = cv2.flip(median, 1)
+    return [
+        grey,
+        cv2.morphologyEx(grey, cv2.MORPH_OPEN, _DISC),
+        cv2.erode(median, _SQUARE),
+        cv2.subtract(grey, without_sulci),
+        cv2.morphologyEx(median, cv2.MORPH_GRADIENT, _SMALL_DISC),
+        cv2.LUT(without_sulci, _BETWEEN),
+        cv2.LUT(grey, _DARK),
+        cv2.LUT(grey, _BRIGHT),
+        without_sulci,
+        cv2.subtract(cv2.morphologyEx(grey, cv2.MORPH_CLOSE, _DISC), grey),
+        # Brighter, then darker, than anything near the same place on the other side.
+        cv2.subtract(median, cv2.dilate(mirror, _SQUARE)),
+        cv2.subtract(cv2.erode(mirror, _SQUARE), median),
+    ]
+
+
+def _pooled(maps: Floats, pool: Floats) -> Floats:
+    """(maps, grid cells): the brain's share of each window, then the root of each map's mean over that brain."""
+    across = (maps.reshape(-1, 2 * GRID) @ pool.T).reshape(len(maps), -1, GRID)
+    pooled = (pool @ across).reshape(len(maps), -1)
+    # Where a window holds no brain, its brightness tends to that of tissue.
+    pooled[1] += 0.05 * _TISSUE
+    pooled[1:] = np.sqrt(pooled[1:] / (pooled[0] + 0.05))
+    return np.asarray(pooled)
+
+
+def _ring(values: Floats, rows: NDArray[np.intp], columns: NDArray[np.intp], reach: int) -> Floats:
+    """The eight neighbours at this many cells, counted outwards from the midline on either side."""
+    outwards = np.where(columns < GRID // 2, -reach, reach)
+    ring_rows, ring_columns = rows + reach * _RING[0], columns + outwards * _RING[1]
+    return np.asarray(values.take(ring_rows.clip(0, GRID - 1) * GRID + ring_columns.clip(0, GRID - 1)))
+
+
+def _place(inside: Grey, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Where the window lies in the slice, then the slice's shape, which tells its level in the head."""
+    depths = cv2.distanceTransform((inside > 127).view(np.uint8), cv2.DIST_L2, 3)
+    depth = cv2.resize(depths, (GRID, GRID))[rows, columns]
+    from_back = rows[int(0.97 * len(rows))] - rows
+    place = np.empty((9, len(rows)))
+    place[:4] = np.sqrt(np.abs(columns - (GRID - 1) / 2)), rows, from_back, np.sqrt(depth)
+    place[4:].T[:] = np.sqrt(len(rows)), np.mean(from_back > 13), depth.mean(), columns.std(), rows.std()
+    return place

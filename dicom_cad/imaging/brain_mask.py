@@ -1,0 +1,64 @@
+"""Separates what lies inside the skull from scalp, face and neck. Stripped brains pass through whole."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+_BONE = 0.62
+"""Below this share of the tissue level lie bone, air and most muscle."""
+_NECK_MM = 5.5
+"""The half width of the widest bridge between the brain and the scalp or the orbits that is cut."""
+
+
+def brain_mask(stack: NDArray[np.float32], mm_per_pixel: float) -> NDArray[np.bool_]:
+    """`stack` is upright and centred, with tissue at 1. Fluid and masses inside the skull are kept.
+
+    Each slice is worn down until only thick parts remain. Those that continue the brain of the slice before,
+    starting from the largest cross-section, are grown back.
+    """
+    size = stack.shape[-1]
+    mm_per_pixel *= 2
+    neck = _NECK_MM / mm_per_pixel
+    # At half size, for speed. Capping first keeps a thin line of bone dark between fluid and fat.
+    solids = [_solid(cv2.resize(np.minimum(image, 0.9), (size // 2, size // 2))) for image in stack]
+    cores = [cv2.distanceTransform(solid, cv2.DIST_L2, 3) > neck for solid in solids]
+    start = int(np.argmax([np.count_nonzero(core) for core in cores]))
+    brain = np.zeros_like(cores)
+    brain[start] = _grow(_central_parts(cores[start], mm_per_pixel), solids[start], neck)
+    for step, stop in ((1, len(stack)), (-1, -1)):
+        before = brain[start]
+        for index in range(start + step, stop, step):
+            if (core := cores[index] & before).any():
+                before = brain[index] = _grow(core, solids[index], neck)
+            elif solids[index].any():
+                break
+    return np.stack([cv2.resize(half.view(np.uint8), (size, size)) for half in brain]).view(np.bool_)
+
+
+def _solid(image: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """What is brighter than bone, with specks such as vessels and noise filled in."""
+    dark = (image < _BONE).view(np.uint8)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(dark, connectivity=8)
+    extent = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
+    is_solid = extent < len(image) / 20
+    is_solid[0] = True
+    return np.asarray(is_solid.view(np.uint8).take(labels))
+
+
+def _central_parts(core: NDArray[np.bool_], mm: float) -> NDArray[np.bool_]:
+    """The largest part, and those of some size that are neither in the face nor at the scalp."""
+    count, labels, stats, centres = cv2.connectedComponentsWithStats(core.view(np.uint8))
+    if count == 1:
+        return core
+    areas = stats[:, cv2.CC_STAT_AREA] * mm * mm
+    areas[0] = 0
+    x, y = ((centres - len(core) / 2) * mm).T
+    keep = (areas > 60) & (np.abs(x) < 52) & (y > -38) & (y < 70) | (areas > 0.4 * areas.max())
+    return np.asarray(keep.take(labels))
+
+
+def _grow(core: NDArray[np.bool_], solid: NDArray[np.uint8], neck: float) -> NDArray[np.bool_]:
+    near = cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 3) <= neck + 0.8
+    grown = cv2.morphologyEx(near & solid, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    contours, _ = cv2.findContours(grown, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return np.asarray(cv2.drawContours(grown, contours, -1, 1, cv2.FILLED)).view(np.bool_)

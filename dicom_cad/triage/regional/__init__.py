@@ -1,0 +1,1 @@
+"""The regional model: wavelet packets, Tsallis entropy and kernel GEPSVM, window by window."""

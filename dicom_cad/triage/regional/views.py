@@ -1,0 +1,70 @@
+"""One normalised slice as another head and another scanner would have given it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from dicom_cad.imaging.slices import SIZE
+
+Image = NDArray[Any]
+"""256 by 256, float32."""
+
+MIDDLE = (SIZE - 1) / 2
+ROWS, COLUMNS = np.indices((SIZE, SIZE), np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    pixels: Image
+    brain: NDArray[np.bool_]
+    lesion: NDArray[np.bool_]
+    fluid: float
+
+
+def noise(random: Generator, bumps: int) -> Image:
+    """Smooth noise of about unit spread, with this many bumps across the slice."""
+    coarse = random.standard_normal((bumps, bumps), dtype=np.float32)
+    return cv2.resize(coarse, (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
+
+
+def blur(image: Image, sigma: float) -> Image:
+    return cv2.GaussianBlur(image, (0, 0), sigma)
+
+
+def moved(view: View, columns: Image, rows: Image) -> View:
+    """Each pixel is fetched from the given place."""
+    brain, lesion = (
+        cv2.remap(mask.view(np.uint8), columns, rows, cv2.INTER_NEAREST).view(np.bool_)
+        for mask in (view.brain, view.lesion)
+    )
+    return View(cv2.remap(view.pixels, columns, rows, cv2.INTER_LINEAR), brain, lesion, view.fluid)
+
+
+def reshaped(view: View, random: Generator) -> View:
+    """Another size and shape of head, and a midline found less well."""
+    wider, longer = np.exp(random.normal(0, 0.06) + random.normal(0, 0.04, 2)).tolist()
+    turn, right, down = random.normal(0, [0.025, 1.0, 5.0]).tolist()
+    x, y = COLUMNS - MIDDLE, ROWS - MIDDLE
+    return moved(
+        view,
+        MIDDLE + right + wider * x - turn * y + 1.5 * noise(random, 6),
+        MIDDLE + down + longer * y + turn * x + 2.0 * noise(random, 6),
+    )
+
+
+def rescanned(view: View, random: Generator) -> View:
+    """Another contrast, display window, sharpness, noise and remnant of shading."""
+    gamma = float(np.exp(random.normal(0, 0.2)))
+    pixels = np.maximum(view.pixels, 1e-3) ** gamma * (1 + random.uniform(0, 0.05) * noise(random, 4))
+    fluid = view.fluid**gamma
+    if random.random() < 0.3:
+        fluid = max(1 + (fluid - 1) * random.uniform(0.55, 1), 1.4)
+    if random.random() < 0.6:
+        pixels += random.uniform(-1, 1) * (pixels - blur(pixels, 1.2))
+    if random.random() < 0.5:
+        pixels += random.uniform(0, 0.08) * noise(random, int(random.integers(128, 256)))
+    return replace(view, pixels=pixels, fluid=fluid)
