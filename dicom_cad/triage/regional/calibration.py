@@ -16,7 +16,7 @@ from dicom_cad.triage.thresholds import Thresholds
 
 THRESHOLDS = Thresholds(0.25, 0.7)
 _VISIBLE_CM2 = 2.0
-_LEAST_CASES = 3
+LEAST_SERIES = 3
 
 _Point = tuple[float, bool, str]
 """A peak, whether it comes from something abnormal, and the patient."""
@@ -44,7 +44,7 @@ def calibrate(examples: Sequence[Example], peaks: Sequence[Peaks], patients: Seq
                 series.append((found.of_case, example.abnormal, patient))
     for_slice = _line(slices)
     counts = np.bincount([abnormal for _, abnormal, _ in series], minlength=2)
-    return Calibration(for_slice, _line(series) if counts.min() >= _LEAST_CASES else for_slice)
+    return Calibration(for_slice, _line(series) if counts.min() >= LEAST_SERIES else for_slice)
 
 
 def judge(

@@ -15,7 +15,7 @@ from dicom_cad.learning.folds import Fold, patient_folds, patients_by_class, sli
 from dicom_cad.learning.metrics import summarise
 from dicom_cad.triage.cases import Progress, map_cases
 from dicom_cad.triage.regional import fitting
-from dicom_cad.triage.regional.calibration import THRESHOLDS, Peaks, calibrate, judge, peaks_of
+from dicom_cad.triage.regional.calibration import LEAST_SERIES, THRESHOLDS, Peaks, calibrate, judge, peaks_of
 from dicom_cad.triage.regional.examples import Example, prepare
 from dicom_cad.triage.regional.model import FEATURES_VERSION, NOT_LOOKED_FOR
 
@@ -61,7 +61,7 @@ def train(
             "patients": len(set(_patients(entries))) if split == "patient" else None,
             "sites": dict(Counter(entry.site for entry in entries if entry.site)),
         },
-        "validation": {"split": split, **summarise(labels, calls, probabilities, _patients(entries))},
+        **_validation(entries, examples, split, probabilities, calls),
         "not_looked_for": list(NOT_LOOKED_FOR),
     }
     header = {
@@ -102,6 +102,28 @@ def prepare_all(entries: Sequence[Entry], seed: int, progress: Progress | None) 
     return [
         example for _, example in map_cases(partial(prepare, seed=seed, effort=effort), entries, progress)
     ]
+
+
+def _validation(
+    entries: Sequence[Entry],
+    examples: Sequence[Example],
+    split: str,
+    probabilities: NDArray[np.float64],
+    calls: NDArray[np.int_],
+) -> dict[str, Any]:
+    """A node is sent series, so they give the main figures if there are enough. Pictures then stand apart."""
+    labels, patients = np.array([example.abnormal for example in examples]), np.array(_patients(entries))
+    is_series = np.array([len(example.windows.cells) > 1 for example in examples])
+
+    def figures(of: str, among: NDArray[np.bool_]) -> dict[str, Any]:
+        return {"split": split, "of": of} | summarise(
+            labels[among], calls[among], probabilities[among], patients[among]
+        )
+
+    if min(patients_by_class(labels[is_series], patients[is_series])) < LEAST_SERIES:
+        return {"validation": figures("cases", np.ones_like(is_series))}
+    of_pictures = {} if is_series.all() else {"validation_of_pictures": figures("pictures", ~is_series)}
+    return {"validation": figures("series", is_series)} | of_pictures
 
 
 @dataclass
