@@ -19,7 +19,7 @@ def fit_texts(texts: Sequence[str], identity: Dataset) -> list[str]:
     if "SpecificCharacterSet" not in identity:
         encodings = ["ascii"]
     foreign = {c for text in texts for c in text if not c.isascii() and not _fits(c, encodings)}
-    if foreign and all(str(e.value).isascii() for e in identity.iterall() if e.VR != "SQ"):
+    if foreign and all(_is_ascii(element.value) for element in identity.iterall() if element.VR != "SQ"):
         identity.SpecificCharacterSet = "ISO_IR 192"
         return texts
     return [text.translate({ord(c): to_ascii(c) for c in foreign}) for text in texts]
@@ -29,6 +29,10 @@ def to_ascii(text: str) -> str:
     """Drops accents, and writes a question mark for what has no likeness in ASCII."""
     letters = unicodedata.normalize("NFKD", text.translate(_PLAIN))
     return "".join(c for c in letters if not unicodedata.combining(c)).encode("ascii", "replace").decode()
+
+
+def _is_ascii(value: object) -> bool:
+    return (value if isinstance(value, bytes) else str(value)).isascii()
 
 
 def _fits(character: str, encodings: Sequence[str]) -> bool:

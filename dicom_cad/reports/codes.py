@@ -10,6 +10,7 @@ PRIVATE_SCHEME = "99DICOMCAD"
 REPORT_TITLE = codes.LN.DiagnosticImagingReport
 PROCEDURE = Code("25056-3", "LN", "MRI unspecified body region")
 QUALITATIVE_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+NON_SQUARE = Code("NONSQUARE", PRIVATE_SCHEME, "Viewer may misplace outline; pixels non-square by")
 PERCENT = Code("%", "UCUM", "%")
 MILLIMETRE = Code("mm", "UCUM", "mm")
 NORMALITY = {
@@ -25,7 +26,6 @@ HEADINGS: dict[str, Code] = {
         codes.DCM.Conclusion,
         codes.DCM.Normality,
         codes.DCM.Probability,
-        codes.DCM.Finding,
         codes.SCT.FindingSite,
         codes.DCM.ProcedureReported,
         codes.DCM.AlgorithmName,
@@ -33,6 +33,8 @@ HEADINGS: dict[str, Code] = {
         codes.DCM.AlgorithmParameters,
         Code("NOTICE", PRIVATE_SCHEME, "Notice"),
         Code("REVISION", PRIVATE_SCHEME, "Revision"),
+        # OHIF does not wrap the text of a Finding (121071, DCM), and cuts it off.
+        Code("REGION", PRIVATE_SCHEME, "Region"),
         Code("REASON", PRIVATE_SCHEME, "Reason"),
         Code("LIMITS", PRIVATE_SCHEME, "Limits"),
         Code("LOOKALIKES", PRIVATE_SCHEME, "Look-alikes"),

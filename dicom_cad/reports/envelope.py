@@ -19,6 +19,7 @@ from pydicom.sr.codedict import codes
 from pydicom.uid import UID, MRImageStorage
 
 from dicom_cad import __version__
+from dicom_cad.imaging.patient import decoded_text
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.reports import wording
 from dicom_cad.reports.codes import PRIVATE_SCHEME
@@ -28,7 +29,6 @@ from dicom_cad.reports.identity import (
     derive_uid,
     identity_digest,
     images_digest,
-    text_of,
 )
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.reports.source import REQUIRED, copy_identity, filed_headers
@@ -49,7 +49,7 @@ class Envelope:
         self.identity = copy_identity(header)
         if "StudyInstanceUID" not in self.identity:
             self.identity.StudyInstanceUID = derive_uid("study", images)
-        self.source_series_uid = text_of(header, "SeriesInstanceUID")
+        self.source_series_uid = decoded_text(header, "SeriesInstanceUID")
         # With the verdict in it, no UID can ever stand for two verdicts.
         judgement = (assessment.model.sha256, assessment.verdict, options.revision)
         self._seed = (kind, images, identity_digest(header), self.source_series_uid, *judgement)
@@ -84,7 +84,7 @@ class Envelope:
         # The constructor copies its content and searches it three times, so the tree is attached afterwards.
         bare_root = ContainerContentItem(root.ConceptNameCodeSequence[0], is_content_continuous=False)
         bare_root.ContentSequence = ContentSequence()
-        scheme = CodingSchemeIdentificationItem(PRIVATE_SCHEME, name="dicom_cad report headings")
+        scheme = CodingSchemeIdentificationItem(PRIVATE_SCHEME, name="dicom_cad report concepts")
         instance = ComprehensiveSR(
             [self._nobody()], bare_root, is_complete=True, coding_schemes=[scheme], **self.arguments
         )
@@ -92,7 +92,7 @@ class Envelope:
         result.update({element.tag: element for element in root if element.keyword != "ContinuityOfContent"})
         del result.CurrentRequestedProcedureEvidenceSequence
         if evidence:
-            study = text_of(result, "StudyInstanceUID")
+            study = decoded_text(result, "StudyInstanceUID")
             result.CurrentRequestedProcedureEvidenceSequence = references(
                 study, self.source_series_uid, evidence
             )

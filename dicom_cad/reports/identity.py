@@ -1,6 +1,6 @@
 """Whose images these are, which images, and whether an object is one of our results.
 
-The listener uses this module, so it imports nothing but pydicom.
+The listener uses this module, so it imports neither highdicom nor anything heavy.
 """
 
 import hashlib
@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterable
 
 from pydicom import Dataset
-from pydicom.config import disable_value_validation
-from pydicom.multival import MultiValue
 from pydicom.uid import UID
+
+from dicom_cad.imaging.patient import decoded_text
 
 MANUFACTURER = "dicom_cad"
 MODEL_NAME = "dicom_cad research triage"
@@ -33,25 +33,13 @@ _MARK_MASK = 0xFFFFFFFF_0000_F000_C000_000000000000
 _MARK = 0xD1C0CAD0_0000_8000_8000_000000000000
 
 
-def text_of(header: Dataset, keyword: str) -> str:
-    """A value as text without its padding; empty if it is absent or cannot be read."""
-    try:
-        # pydicom's warning about an invalid value quotes it.
-        with disable_value_validation():
-            value = header.get(keyword)
-    except Exception:
-        return ""
-    values = value if isinstance(value, MultiValue) else () if value is None else (value,)
-    return "\\".join(str(part).strip(" \0") for part in values)
-
-
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode("ascii")).hexdigest()
 
 
 def identity_digest(header: Dataset) -> str:
     """Changes with the patient or the study, but not with the way either is encoded."""
-    name, *rest = (text_of(header, keyword) for keyword in _IDENTITY)
+    name, *rest = (decoded_text(header, keyword) for keyword in _IDENTITY)
     groups = ("^".join(part.strip() for part in group.split("^")).rstrip("^") for group in name.split("="))
     return digest("=".join(groups).rstrip("="), *rest)
 
@@ -62,7 +50,7 @@ def uids_digest(sop_instance_uids: Iterable[str]) -> str:
 
 def images_digest(headers: Iterable[Dataset]) -> str:
     """The same for the same images, whatever their order and however often they were sent."""
-    return uids_digest(text_of(header, "SOPInstanceUID") for header in headers)
+    return uids_digest(decoded_text(header, "SOPInstanceUID") for header in headers)
 
 
 def derive_uid(*parts: object) -> UID:
@@ -71,7 +59,7 @@ def derive_uid(*parts: object) -> UID:
 
 def is_own_object(header: Dataset) -> bool:
     """Either sign is enough: an anonymiser replaces the UID, and a PACS may coerce the equipment."""
-    if text_of(header, "ManufacturerModelName") == MODEL_NAME:
+    if decoded_text(header, "ManufacturerModelName") == MODEL_NAME:
         return True
-    uuid = re.fullmatch(r"2\.25\.([0-9]{39})", text_of(header, "SOPInstanceUID"))
+    uuid = re.fullmatch(r"2\.25\.([0-9]{39})", decoded_text(header, "SOPInstanceUID"))
     return uuid is not None and int(uuid[1]) & _MARK_MASK == _MARK

@@ -10,11 +10,11 @@ from highdicom.sr import (
 from pydicom import Dataset, Sequence
 from pydicom.sr.codedict import codes
 
+from dicom_cad.imaging.patient import decoded_text
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.reports.characters import fit_texts
 from dicom_cad.reports.codes import HEADINGS, NORMALITY, PERCENT, PROCEDURE, REPORT_TITLE
 from dicom_cad.reports.envelope import Envelope, observer, references
-from dicom_cad.reports.identity import text_of
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.reports.source import is_valid
 from dicom_cad.reports.wording import percent, report_lines
@@ -55,5 +55,5 @@ def _evidence(envelope: Envelope) -> list[tuple[str, str]]:
     """Every image that can be referred to validly."""
     if not is_valid("UI", envelope.source_series_uid):
         return []
-    images = ((text_of(h, "SOPClassUID"), text_of(h, "SOPInstanceUID")) for h in envelope.headers)
+    images = ((decoded_text(h, "SOPClassUID"), decoded_text(h, "SOPInstanceUID")) for h in envelope.headers)
     return [image for image in dict.fromkeys(images) if all(is_valid("UI", uid) for uid in image)]

@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pydicom import DataElement, Dataset
-from pydicom.charset import STAND_ALONE_ENCODINGS, python_encoding
+from pydicom.charset import STAND_ALONE_ENCODINGS, convert_encodings, decode_bytes, python_encoding
 from pydicom.config import IGNORE, RAISE
 from pydicom.datadict import dictionary_VR
-from pydicom.valuerep import DA, TM, validate_value
+from pydicom.tag import Tag
+from pydicom.valuerep import DA, TM, PersonName, validate_value
 
+from dicom_cad.imaging.attributes import Attributes
+from dicom_cad.imaging.patient import decoded_text
 from dicom_cad.imaging.scan import Scan
-from dicom_cad.reports.identity import identity_digest, text_of
+from dicom_cad.reports.identity import identity_digest
 
 REQUIRED = (
     "PatientName",
@@ -34,6 +37,7 @@ _SEQUENCES: dict[str, list[tuple[str, ...]]] = {
 """For each sequence, the groups of attributes that are valid only together."""
 _FILING_KEYS = ("PatientID", "StudyInstanceUID")
 """Copied even when invalid: with any other value the archive would file the result somewhere else."""
+_DELIMITERS = {"PN": set(b"^=")}
 _CHARACTER_SETS = {re.sub(r"[\W_]", "", term): term for term in python_encoding}
 
 
@@ -48,23 +52,25 @@ def filed_headers(scan: Scan) -> Sequence[Dataset]:
     groups = defaultdict(list)
     for header in scan.headers:
         groups[identity_digest(header)].append(header)
-    named = {key: bool(text_of(group[0], "PatientID")) for key, group in groups.items()}
+    named = {key: bool(decoded_text(group[0], "PatientID")) for key, group in groups.items()}
     return groups[max(groups, key=lambda key: (named[key], len(groups[key]), key))]
 
 
 def copy_identity(header: Dataset) -> Dataset:
     identity = Dataset()
-    if terms := _character_set(header):
+    terms = _character_set(header)
+    if terms:
         identity.SpecificCharacterSet = terms
     for keyword in REQUIRED:
         setattr(identity, keyword, None)
+    values = Attributes.of(header)
     for keyword in (*REQUIRED, *_OPTIONAL, "StudyInstanceUID"):
-        if element := _valid_element(header, keyword):
+        if element := _valid_element(values, keyword, terms):
             identity.add(element)
     for keyword, groups in _SEQUENCES.items():
         item = Dataset()
-        for group in groups if text_of(header, keyword) and header[keyword].VR == "SQ" else ():
-            elements = [_valid_element(header[keyword][0], name) for name in group]
+        for group in groups:
+            elements = [_valid_element(values.item(keyword), name, terms) for name in group]
             if all(elements):
                 item.update({element.tag: element for element in elements if element})
         if item:
@@ -85,24 +91,38 @@ def is_valid(vr: str, text: str) -> bool:
     return vr != "PN" or all(group.count("^") < 5 for group in text.split("="))
 
 
-def _valid_element(header: Dataset, keyword: str) -> DataElement | None:
-    vr, text = dictionary_VR(keyword), text_of(header, keyword)
+def _valid_element(values: Attributes, keyword: str, terms: list[str]) -> DataElement | None:
+    vr, encodings = dictionary_VR(keyword), convert_encodings(terms)
+    raw = _bytes_received(values, keyword)
+    text = decode_bytes(raw, encodings, _DELIMITERS.get(vr, set())) if raw else values.text(keyword)
     if vr in ("DA", "TM"):
         text = re.sub(r"[-./]" if vr == "DA" else ":", "", text)
     elif vr == "CS":
         text = text.upper()
     if keyword == "PatientSex" and text not in ("M", "F", "O"):
         return None
-    if not (is_valid(vr, text) or (text and keyword in _FILING_KEYS)):
+    # Bytes in an undeclared or misdeclared character set mean something only to the sender's archive.
+    is_opaque = vr in ("PN", "LO", "SH") and not text.isascii() and (not terms or "\ufffd" in text)
+    if not (is_valid(vr, text) or is_opaque or (text and keyword in _FILING_KEYS)):
         return None
-    # A PersonName keeps the bytes that it was read from.
-    is_original = vr in ("PN", "LO", "SH") and vr == header[keyword].VR
-    return DataElement(keyword, vr, header[keyword].value if is_original else text, validation_mode=IGNORE)
+    value: object = text
+    if raw and vr == "PN":
+        value = PersonName(raw, encodings, validation_mode=IGNORE)
+    elif raw and is_opaque and terms:
+        value = raw
+    return DataElement(keyword, vr, value, already_converted=vr == "PN" and bool(raw), validation_mode=IGNORE)
+
+
+def _bytes_received(values: Attributes, keyword: str) -> bytes:
+    """Empty once pydicom has decoded the value, except for a name, which keeps them."""
+    value = getattr(values.elements.get(int(Tag(keyword))), "value", None)
+    raw = value.original_string if isinstance(value, PersonName) else value
+    return raw.rstrip(b" \0") if isinstance(raw, bytes) else b""
 
 
 def _character_set(header: Dataset) -> list[str]:
     """The declared terms, spelt as the standard does; none if they mean nothing."""
-    declared = text_of(header, "SpecificCharacterSet").upper().split("\\")
+    declared = decoded_text(header, "SpecificCharacterSet").upper().split("\\")
     terms = [_CHARACTER_SETS.get(re.sub(r"[\W_]", "", term)) for term in declared]
     if None in terms or terms in ([""], ["ISO_IR 6"]):
         return []

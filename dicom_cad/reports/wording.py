@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from dicom_cad import __version__
+from dicom_cad.imaging.patient import decoded_text
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.imaging.volume import Volume
-from dicom_cad.reports.identity import MANUFACTURER, text_of
+from dicom_cad.reports.identity import MANUFACTURER
 from dicom_cad.reports.options import Kind, Options, Replaced
 from dicom_cad.reports.source import filed_headers
 from dicom_cad.triage.assessment import RESEARCH_USE, Assessment, Region, Side, Verdict
@@ -23,6 +24,7 @@ _PLACE = {
     Side.RIGHT: "on the patient's right",
     Side.MIDLINE: "in the midline",
 }
+_ABBREVIATIONS = (("series ", "s"), ("rev ", "r"), ("abnormal, ", ""), (", no verdict", ""))
 _WHY_REPLACED = {
     Replaced.LATE_IMAGES: "more images of the series arrived",
     Replaced.CORRECTED_PATIENT: "the images were sent again with other patient or study details",
@@ -44,7 +46,7 @@ def _lines(scan: Scan, assessment: Assessment, options: Options) -> Iterator[tup
     yield "Notice", RESEARCH_USE
     yield "Revision", revision(options)
     for number, region in enumerate(assessment.regions, 1):
-        yield "Finding", _finding(scan.volume, region, number)
+        yield "Region", _region(scan.volume, region, number)
     yield "Reason", assessment.reason
     yield "Limits", limits(assessment)
     if assessment.verdict is Verdict.ABNORMAL and options.look_alikes:
@@ -91,26 +93,21 @@ def headline(assessment: Assessment) -> str:
 
 
 def series_description(kind: Kind, scan: Scan, assessment: Assessment, options: Options) -> str:
-    """What the viewer's list of series shows. It must fit 64 characters; the least needed part goes first."""
-    notes = {Kind.REPORT: [], Kind.MEASUREMENTS: ["outlines"], Kind.KEY_IMAGE: ["image"]}[kind]
-    verdict = headline(assessment)
-    if kind is not Kind.REPORT and assessment.verdict is Verdict.ABNORMAL:
-        verdict = "possible lesion" if assessment.regions else verdict
+    """What the viewer's list of series shows, in the 64 characters of a Long String."""
+    verdict, notes = headline(assessment), []
+    if kind is Kind.MEASUREMENTS and assessment.verdict is Verdict.ABNORMAL:
+        verdict = "outline of possible lesion"
+    elif kind is not Kind.REPORT:
+        notes.append("image" if kind is Kind.KEY_IMAGE else "outline")
     if number := series_number(scan):
         notes.append(f"series {number}")
     if options.revision > 1:
         notes.append(f"rev {options.revision}")
-    text = f"{MARKER}: {verdict}"
-    full = f"{text} ({', '.join(notes)})" if notes else text
-    return next(
-        candidate
-        for candidate in (
-            full,
-            full.replace("series ", "s").replace("rev ", "r").replace("abnormal, ", ""),
-            text,
-        )
-        if len(candidate) <= 64
-    )
+    text = f"{MARKER}: {verdict}" + (f" ({', '.join(notes)})" if notes else "")
+    for long, short in _ABBREVIATIONS:
+        if len(text) > 64:
+            text = text.replace(long, short)
+    return text[:64]
 
 
 def revision(options: Options) -> str:
@@ -129,7 +126,7 @@ def limits(assessment: Assessment) -> str:
 
 
 def series_number(scan: Scan) -> str:
-    number = text_of(scan.headers[0], "SeriesNumber") if scan.headers else ""
+    number = decoded_text(scan.headers[0], "SeriesNumber") if scan.headers else ""
     return str(int(number)) if number.isdecimal() and len(number) <= 12 else ""
 
 
@@ -139,8 +136,8 @@ def series_assessed(scan: Scan) -> str:
     if not scan.headers:
         return f"Not from DICOM: {slices}" if slices else ""
     header = filed_headers(scan)[0]
-    number, description = series_number(scan), text_of(header, "SeriesDescription")[:64]
-    uid = text_of(header, "SeriesInstanceUID")[:64]
+    number, description = series_number(scan), decoded_text(header, "SeriesDescription")[:64]
+    uid = decoded_text(header, "SeriesInstanceUID")[:64]
     parts = (number and f"Series {number}", description and f'"{description}"', slices, uid and f"UID {uid}")
     return ", ".join(filter(None, parts))
 
@@ -181,13 +178,14 @@ def _chance(probability: float) -> str:
     return "under 1%" if probability < 0.01 else "over 99%" if probability > 0.99 else f"{probability:.0%}"
 
 
-def _finding(volume: Volume | None, region: Region, number: int) -> str:
+def _region(volume: Volume | None, region: Region, number: int) -> str:
     where = f", on {name_slices(volume, region.slices)}" if volume else ""
     if volume and len(region.slices) > 1:
         where += f", best seen on {name_slices(volume, [region.key_slice])}"
     # A picture has no scale.
     size = "" if volume and volume.is_picture else f", about {region.size_mm:.0f} mm across"
-    return f"Region {number}: {_PLACE[region.side]}{size}{where} (probability {_chance(region.probability)})."
+    sure = f"region {number}, probability {_chance(region.probability)}"
+    return _sentence(f"{_PLACE[region.side]}{size}{where} ({sure})")
 
 
 def _sentence(text: str) -> str:

@@ -1,0 +1,111 @@
+"""Every kind of object, for every verdict and in every class, against three independent validators."""
+
+import warnings
+from dataclasses import replace
+from functools import cache
+
+import pydicom
+import pytest
+
+from conformance.validators import dciodvfy, dsrdump, pixelmed
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.reports.classes import SOP_CLASSES, convert
+from dicom_cad.reports.options import Kind, Options, Predecessor, Replaced
+from dicom_cad.reports.results import build, build_all
+from dicom_cad.retrieval.match import Match
+from dicom_cad.triage.assessment import Side
+from tests.reports.cases import INVALID, NAMES, NORMAL, UNDETERMINED, make_case, reread, with_bytes
+
+
+@cache
+def situations():
+    classic, enhanced = make_case(), make_case("right", True, matrix=(96, 72), tilt=12.0)
+    scan, abnormal = classic.scan, classic.abnormal
+    earlier = Predecessor.of(build(Kind.REPORT, scan, UNDETERMINED), Replaced.LATE_IMAGES)
+    revised = Options(2, earlier, [Match("1", "méningiome", "ab12", 0.1)])
+    everywhere = replace(abnormal, regions=tuple(replace(abnormal.regions[0], side=side) for side in Side))
+    bare = pydicom.Dataset()
+    bare.StudyInstanceUID, bare.SeriesInstanceUID, bare.SOPInstanceUID = "1.2.1", "1.2.2", "1.2.3"
+    return {
+        "normal": (scan, NORMAL),
+        "abnormal": (scan, abnormal),
+        "undetermined": (scan, UNDETERMINED),
+        "undetermined-with-regions": (scan, replace(abnormal, verdict=UNDETERMINED.verdict)),
+        "enhanced": (enhanced.scan, enhanced.abnormal),
+        "revised": (scan, everywhere, revised),
+        "uids-only": (Scan(headers=(bare,)), UNDETERMINED),
+        "not-dicom": (Scan(replace(scan.volume, images=())), abnormal),
+        "invalid-source": (with_bytes(scan, **INVALID), abnormal),
+    } | {
+        label: (with_bytes(scan, SpecificCharacterSet=character_set, PatientName=name), abnormal, revised)
+        for label, (character_set, name) in NAMES.items()
+    }
+
+
+def save(dataset, path):
+    dataset.save_as(path, enforce_file_format=True)
+    return path
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, paths = tmp_path_factory.mktemp("results"), []
+    for label, arguments in situations().items():
+        with warnings.catch_warnings(action="ignore"):
+            results = build_all(*arguments)
+        for kind, result in results.items():
+            for sop_class in SOP_CLASSES[kind]:
+                path = folder / f"{label} {kind} {sop_class.keyword}.dcm"
+                paths.append(save(convert(reread(result), sop_class), path))
+    return paths
+
+
+def failures(validator, paths):
+    return {path.name: errors for path in paths if (errors := validator(path))}
+
+
+def intact(kind):
+    return reread(build(kind, *situations()["abnormal"]))
+
+
+def test_dciodvfy_passes_every_object(files):
+    assert len(files) > 80 and failures(dciodvfy, files) == {}
+
+
+def test_dsrdump_passes_every_sr(files):
+    assert failures(dsrdump, [path for path in files if "key_image" not in path.name]) == {}
+
+
+def test_pixelmed_passes_every_sr_and_fails_a_damaged_template(files, tmp_path):
+    """One test, because each start of the validator takes seconds."""
+    damaged = intact(Kind.MEASUREMENTS)
+    del damaged.ContentSequence[-2].ContentSequence[0].ContentSequence[-1].ContentSequence
+    path = save(damaged, tmp_path / "outline on no image.dcm")
+    # It takes half a second a file, so it is spared those that differ only in their header.
+    labels = ("normal", "undetermined", "abnormal", "enhanced", "revised")
+    reports = [f for f in files if "key_image" not in f.name and f.name.split()[0] in labels]
+    errors = pixelmed([*reports, path])
+    assert any("Missing required content item" in error for error in errors.pop(path))
+    assert failures(errors.get, reports) == {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "keyword"),
+    [(Kind.REPORT, "CompletionFlag"), (Kind.MEASUREMENTS, "PatientName"), (Kind.KEY_IMAGE, "ConversionType")],
+)
+def test_dciodvfy_fails_an_object_that_lacks_an_attribute(kind, keyword, tmp_path):
+    damaged = intact(kind)
+    del damaged[keyword]
+    assert any(keyword in error for error in dciodvfy(save(damaged, tmp_path / "damaged.dcm")))
+
+
+def test_dciodvfy_fails_the_sex_that_was_not_copied(tmp_path):
+    damaged = intact(Kind.REPORT)
+    damaged.PatientSex = "0000"
+    assert any("PatientSex" in error for error in dciodvfy(save(damaged, tmp_path / "damaged.dcm")))
+
+
+def test_dsrdump_fails_a_basic_text_sr_that_holds_a_number(tmp_path):
+    damaged = intact(Kind.REPORT)
+    damaged.SOPClassUID = pydicom.uid.BasicTextSRStorage
+    assert any("NUM" in error for error in dsrdump(save(damaged, tmp_path / "damaged.dcm")))

@@ -1,0 +1,139 @@
+from dataclasses import replace
+from datetime import datetime
+
+import cv2
+import numpy as np
+import pydicom
+import pytest
+from pydicom.uid import BasicTextSRStorage, EnhancedSRStorage
+
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.reports.classes import SOP_CLASSES, convert
+from dicom_cad.reports.options import Kind, Options, Predecessor, Replaced
+from dicom_cad.reports.reading import read_lines, read_verdict
+from dicom_cad.reports.results import build, build_all, write_all
+from dicom_cad.reports.wording import report_lines
+from dicom_cad.triage.assessment import Verdict
+from tests.reports.cases import MODEL, NORMAL, UNDETERMINED, encode, make_case, reread, with_bytes
+
+
+def uids(*arguments):
+    results = build_all(*arguments).values()
+    return {uid for result in results for uid in (result.SOPInstanceUID, result.SeriesInstanceUID)}
+
+
+def evidence(report):
+    [study] = report.CurrentRequestedProcedureEvidenceSequence
+    return [
+        image.ReferencedSOPInstanceUID for image in study.ReferencedSeriesSequence[0].ReferencedSOPSequence
+    ]
+
+
+def test_which_objects_each_verdict_gets():
+    case = make_case()
+    assert list(build_all(case.scan, case.abnormal)) == list(Kind)
+    for assessment in (NORMAL, UNDETERMINED, replace(case.abnormal, regions=())):
+        assert list(build_all(case.scan, assessment)) == [Kind.REPORT, Kind.KEY_IMAGE]
+    assert build_all(case.scan, replace(UNDETERMINED, verdict=Verdict.SKIPPED)) == {}
+
+
+@pytest.mark.parametrize("sop_class", SOP_CLASSES[Kind.REPORT], ids=lambda uid: uid.name)
+def test_the_report_reads_the_same_in_every_class(sop_class):
+    case = make_case()
+    for assessment in (NORMAL, UNDETERMINED, case.abnormal):
+        stored = reread(build(Kind.REPORT, case.scan, assessment))
+        before = encode(stored)
+        report = reread(convert(stored, sop_class))
+        assert report.SOPClassUID == report.file_meta.MediaStorageSOPClassUID == sop_class
+        assert report.SOPInstanceUID == stored.SOPInstanceUID and encode(stored) == before
+        assert read_lines(report) == report_lines(case.scan, assessment)
+        assert read_verdict(report) == assessment.verdict
+        assert sorted(evidence(report)) == sorted(image.SOPInstanceUID for image in case.datasets)
+
+
+def test_a_class_that_cannot_hold_the_content_is_refused():
+    case = make_case()
+    results = build_all(case.scan, case.abnormal)
+    for kind, sop_class in ((Kind.MEASUREMENTS, BasicTextSRStorage), (Kind.KEY_IMAGE, EnhancedSRStorage)):
+        with pytest.raises(ValueError, match="cannot be sent as"):
+            convert(results[kind], sop_class)
+
+
+def test_building_again_gives_the_same_bytes():
+    case, options = make_case(), Options(created=datetime(2026, 1, 2, 3, 4, 5))
+    first, second = (build_all(case.scan, case.abnormal, options).values() for _ in range(2))
+    assert list(map(encode, first)) == list(map(encode, second))
+    assert {(result.ContentDate, result.ContentTime) for result in first} == {("20260102", "030405")}
+
+
+def test_uids_follow_from_the_images_the_identity_the_model_and_the_revision():
+    scan, assessment = make_case().scan, make_case().abnormal
+    first = uids(scan, assessment)
+    assert len(first) == 6
+    assert (
+        uids(replace(scan, headers=scan.headers[::-1]), assessment, Options(created=datetime(2001, 1, 1)))
+        == first
+    )
+    assert not first & uids(replace(scan, headers=scan.headers[1:]), assessment)
+    assert not first & uids(with_bytes(scan, PatientID=b"CORRECTED"), assessment)
+    assert not first & uids(scan, replace(assessment, model=replace(MODEL, sha256="f" * 64)))
+    assert not first & uids(scan, assessment, Options(revision=2))
+
+
+@pytest.mark.parametrize(
+    ("why", "words"), [(Replaced.LATE_IMAGES, "more images"), (Replaced.CORRECTED_PATIENT, "other patient")]
+)
+def test_a_revision_names_its_predecessor(why, words):
+    scan = make_case().scan
+    first = build(Kind.REPORT, scan, UNDETERMINED)
+    second = reread(build(Kind.REPORT, scan, NORMAL, Options(2, Predecessor.of(first, why))))
+    [series] = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
+    assert series.SeriesInstanceUID == first.SeriesInstanceUID != second.SeriesInstanceUID
+    assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
+    assert words in dict(read_lines(second))["Revision"] and "rev 2" in second.SeriesDescription
+
+
+@pytest.mark.parametrize("enhanced", [False, True])
+def test_each_outline_lies_on_the_lesion_in_the_image_that_it_names(enhanced):
+    case = make_case("right", enhanced, matrix=(96, 72), tilt=12.0)
+    report = reread(build(Kind.MEASUREMENTS, case.scan, case.abnormal))
+    groups = report.ContentSequence[-2].ContentSequence
+    [region] = case.abnormal.regions
+    assert len(groups) == len(region.outlines) == len({group.ContentSequence[1].UID for group in groups}) > 1
+    images, slices = {image.SOPInstanceUID: image for image in case.datasets}, []
+    for group in groups:
+        scoord = group.ContentSequence[-1]
+        [reference] = scoord.ContentSequence[0].ReferencedSOPSequence
+        assert reference.ReferencedSOPInstanceUID in evidence(report)
+        pixels = images[reference.ReferencedSOPInstanceUID].pixel_array
+        pixels = pixels[reference.ReferencedFrameNumber - 1] if enhanced else pixels
+        likeness = [np.corrcoef(pixels.ravel(), other.ravel())[0, 1] for other in case.scan.volume.pixels]
+        slices.append(int(np.nanargmax(likeness)))
+        points = np.reshape(scoord.GraphicData, (-1, 2))
+        assert (points[0] == points[-1]).all()
+        inside = cv2.fillPoly(np.zeros(pixels.shape, np.uint8), [points.astype(np.int32)], 1) > 0
+        assert case.abnormal.heat.values[slices[-1]][inside].mean() > 0.8
+    assert slices[0] == region.key_slice and sorted(slices) == list(region.slices)
+
+
+def test_no_outlines_are_sent_for_images_that_share_one_uid():
+    case = make_case()
+    volume = replace(case.scan.volume, images=case.scan.volume.images[:1] * len(case.datasets))
+    assert build(Kind.MEASUREMENTS, replace(case.scan, volume=volume), case.abnormal) is None
+
+
+def test_a_header_of_uids_alone_is_enough():
+    header = pydicom.Dataset()
+    header.StudyInstanceUID, header.SeriesInstanceUID, header.SOPInstanceUID = "1.2.1", "1.2.2", "1.2.3"
+    results = build_all(Scan(unusable="Truncated.", headers=(header,)), UNDETERMINED)
+    assert [reread(result).StudyInstanceUID for result in results.values()] == ["1.2.1"] * 2
+
+
+def test_a_volume_that_is_not_dicom_gets_a_study_of_its_own(tmp_path):
+    studies = []
+    for case in (make_case(), make_case("right")):
+        paths = write_all(Scan(replace(case.scan.volume, images=())), case.abnormal, tmp_path / "out")
+        report, image = map(pydicom.dcmread, paths)
+        assert report.StudyInstanceUID == image.StudyInstanceUID and not report.PatientID
+        studies.append(report.StudyInstanceUID)
+    assert studies[0] != studies[1] and len(list((tmp_path / "out").iterdir())) == 4
