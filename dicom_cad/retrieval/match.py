@@ -1,6 +1,15 @@
-"""One answer of a search."""
+"""What a library holds and answers."""
 
 from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    case_id: str
+    diagnosis: str
+    pseudonym: str
+    added: str
+    """An ISO date."""
 
 
 @dataclass(frozen=True)
@@ -9,3 +18,4 @@ class Match:
     diagnosis: str
     pseudonym: str
     distance: float
+    """Has no unit, and compares only with the others of the same search."""

@@ -1,0 +1,287 @@
+"""A library of cases whose diagnosis is known, and the search for those that look like a new one."""
+
+import threading
+import unicodedata
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.imaging.volume import Volume
+from dicom_cad.retrieval import fitting, store
+from dicom_cad.retrieval.descriptors import (
+    DEFAULT_DESCRIPTOR,
+    DESCRIPTORS,
+    KeySlice,
+    LesionFinder,
+    lesion_finder,
+)
+from dicom_cad.retrieval.identity import identify
+from dicom_cad.retrieval.match import Case, Match
+from dicom_cad.retrieval.ranking import DISTANCES, Index, Ranker
+from dicom_cad.retrieval.store import Recipe, Store
+from dicom_cad.triage.assessment import Assessment
+from dicom_cad.triage.models import BUNDLED_MODEL, load_model
+
+MAX_DIAGNOSIS = 200
+
+
+class CaseError(DicomCadError):
+    """The fault lies with one scan or its diagnosis, and not with the library."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Snapshot:
+    revision: str
+    labels: list[tuple[str, str, str]]
+    index: Index
+
+
+class Library:
+    """Holds no file open and may be shared by threads. Each call sees what other processes have changed."""
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder)
+        self._snapshot: _Snapshot | None = None
+        self._loading = threading.Lock()
+        self._finders: dict[str, LesionFinder] = {}
+        with self._open() as held:
+            held.key()
+
+    @classmethod
+    def open_or_create(
+        cls,
+        folder: Path | str,
+        descriptor: str | None = None,
+        classifier: str | None = None,
+        model_path: Path | None = None,
+    ) -> Self:
+        """The options shape a new library. An existing one that was made otherwise is an error."""
+        folder = Path(folder)
+        check_choice("descriptor", descriptor, DESCRIPTORS)
+        check_choice("classifier", classifier, fitting.CLASSIFIERS)
+        new = not store.exists(folder)
+        sha256 = None
+        if new or model_path:
+            model = load_model(model_path)
+            lesion_finder(model)
+            sha256 = model.identity.sha256
+        if new and sha256:
+            name = descriptor or DEFAULT_DESCRIPTOR
+            recipe = Recipe(
+                name, DESCRIPTORS[name].version, classifier or DESCRIPTORS[name].classifier, sha256
+            )
+            store.create(folder, recipe, (model_path or BUNDLED_MODEL).read_bytes())
+        library = cls(folder)
+        made = library.recipe
+        for what, wanted, used in (
+            ("descriptor", descriptor, made.descriptor),
+            ("classifier", classifier, made.classifier),
+            ("model", model_path and sha256, made.model_sha256),
+        ):
+            if wanted and wanted != used:
+                raise DicomCadError(
+                    f"The case library in {folder} was made with the {what} {used[:12]}, not {wanted[:12]}. "
+                    "Leave that option out, or add the cases to a new library."
+                )
+        return library
+
+    @property
+    def recipe(self) -> Recipe:
+        with self._open() as held:
+            return held.recipe
+
+    def __len__(self) -> int:
+        with self._open() as held:
+            return held.count()
+
+    def __bool__(self) -> bool:
+        return True  # or `if library:` would count the cases, and pass over an empty one
+
+    def cases(self, limit: int | None = None, offset: int = 0) -> list[Case]:
+        """Newest first."""
+        with self._open() as held:
+            return held.cases(limit, offset)
+
+    def diagnoses(self) -> dict[str, int]:
+        """How many cases each has."""
+        with self._open() as held:
+            return held.diagnoses()
+
+    def thumbnail(self, case_id: str) -> bytes:
+        """A JPEG."""
+        with self._open() as held:
+            if jpeg := held.thumbnail(case_id):
+                return jpeg
+        raise DicomCadError("There is no such case in the library.")
+
+    def add(
+        self,
+        scan: Scan,
+        diagnosis: str,
+        assessment: Assessment | None = None,
+        *,
+        patient: str | None = None,
+        relabel: bool = False,
+        learn: bool = True,
+    ) -> tuple[Case, bool]:
+        """The case, and whether it is new. To add many, pass `learn=False` and call `learn` last."""
+        diagnosis, volume = tidy_diagnosis(diagnosis), volume_of(scan)
+        with self._open() as held:
+            recipe, identity = held.recipe, identify(held.key(), scan, patient)
+            known = held.case(identity.case_id)
+        described = None
+        if not known:
+            key_slice = self._key_slice(recipe, volume, assessment)
+            described = DESCRIPTORS[recipe.descriptor].describe(key_slice), key_slice.thumbnail()
+        with self._open(write=True) as held:
+            known = held.case(identity.case_id)
+            if not known:
+                if held.recipe != recipe or not described:
+                    raise DicomCadError(
+                        "The library was changed while this case was being added. Add it again."
+                    )
+                held.insert(identity, diagnosis, *described)
+            elif known.diagnosis.casefold() != diagnosis.casefold():
+                if not relabel:
+                    raise CaseError(
+                        f"The same image is in the library as {known.diagnosis} (case {known.case_id}). "
+                        "Relabel it, or remove it first."
+                    )
+                held.relabel(known.case_id, diagnosis)
+            held.link(identity)
+            case = held.case(identity.case_id)
+        assert case
+        if learn:
+            self.learn()
+        return case, not known
+
+    def remove(self, *ids: str) -> int:
+        """Each id is a case's, or a pseudonym for all that patient's cases. Returns how many went."""
+        with self._open(write=True) as held:
+            removed = held.delete([wanted.strip() for wanted in ids])
+        self.learn()
+        return removed
+
+    def learn(self) -> None:
+        """Fits the ranking to the cases and stores it. Until then, each searching process fits its own."""
+        with self._open() as held:
+            if held.ranker() or not held.count():
+                return
+            revision, fit = held.revision, _prepare_fit(held)
+        learned = fit()
+        with self._open(write=True) as held:
+            if held.revision == revision:
+                held.keep_ranker(learned)
+
+    def warm(self) -> None:
+        """Does the loading that the first search would."""
+        with self._open() as held:
+            self._current(held)
+        self._finder(held.recipe)
+
+    def similar(
+        self,
+        scan: Scan,
+        assessment: Assessment | None = None,
+        k: int = 5,
+        *,
+        patient: str | None = None,
+        distance: str = "euclidean",
+    ) -> list[Match]:
+        """The nearest case of each of the k nearest patients, never the scan's own."""
+        return self.search(scan, assessment, k, patient=patient, distance=distance)[0]
+
+    def search(
+        self, scan: Scan, assessment: Assessment | None, k: int, *, patient: str | None, distance: str
+    ) -> tuple[list[Match], KeySlice]:
+        """`similar`, with the slice that was compared."""
+        check_choice("distance", distance, DISTANCES)
+        if k < 1:
+            raise DicomCadError(f"The number of cases to find must be at least 1, not {k}.")
+        volume = volume_of(scan)
+        with self._open() as held:
+            recipe, snapshot = held.recipe, self._current(held)
+            own = held.pseudonyms(identify(held.key(), scan, patient).suspects)
+        key_slice = self._key_slice(recipe, volume, assessment)
+        if snapshot is None:
+            return [], key_slice
+        values = DESCRIPTORS[recipe.descriptor].describe(key_slice)
+        distances = snapshot.index.distances(values, distance, own[0] if own else None)
+        rows: list[int] = snapshot.index.nearest(distances, k, own).tolist()
+        return [Match(*snapshot.labels[row], float(distances[row])) for row in rows], key_slice
+
+    def _open(self, write: bool = False) -> AbstractContextManager[Store]:
+        return store.transaction(self.folder, write)
+
+    def _current(self, held: Store) -> _Snapshot | None:
+        """None if the library is empty."""
+        with self._loading:
+            if self._snapshot is None or self._snapshot.revision != held.revision:
+                self._snapshot = None  # frees its memory first
+                if labels := held.labels():
+                    _, diagnoses, patients = zip(*labels, strict=True)
+                    index = Index(
+                        held.ranker() or _prepare_fit(held)(), held.descriptors(), diagnoses, patients
+                    )
+                    self._snapshot = _Snapshot(held.revision, labels, index)
+            return self._snapshot
+
+    def _key_slice(self, recipe: Recipe, volume: Volume, assessment: Assessment | None) -> KeySlice:
+        same_model = assessment is not None and assessment.model.sha256 == recipe.model_sha256
+        return KeySlice(
+            volume, partial(self._finder, recipe), assessment.heat if assessment and same_model else None
+        )
+
+    def _finder(self, recipe: Recipe) -> LesionFinder:
+        if recipe.model_sha256 not in self._finders:
+            model = load_model(self.folder / store.MODEL)
+            if model.identity.sha256 != recipe.model_sha256:
+                raise store.damaged(self.folder, f"{store.MODEL} is not the model that described its cases")
+            self._finders = {recipe.model_sha256: lesion_finder(model)}
+        return self._finders[recipe.model_sha256]
+
+
+def tidy_diagnosis(text: str) -> str:
+    """One line of visible characters, since it goes into reports, pages and terminals."""
+    visible = "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text[:10_000]))
+    tidy = " ".join(visible.split())
+    if not 0 < len(tidy) <= MAX_DIAGNOSIS:
+        raise CaseError(f"A diagnosis must have 1 to {MAX_DIAGNOSIS} characters.")
+    return tidy
+
+
+def volume_of(scan: Scan) -> Volume:
+    if scan.volume is None:
+        raise CaseError(scan.unusable or scan.skipped or "The scan has no pixels.")
+    if scan.volume.pixels.min() == scan.volume.pixels.max():
+        raise CaseError("The image is blank.")
+    return scan.volume
+
+
+def check_choice(what: str, name: str | None, known: Collection[str]) -> None:
+    if name is not None and name not in known:
+        raise DicomCadError(f"There is no {what} named {name!r}. There are: {', '.join(known)}.")
+
+
+def _prepare_fit(held: Store) -> Callable[[], Ranker]:
+    """Reads now and computes later, so that the database need not stay locked."""
+    ids, diagnoses, patients = zip(*held.labels(), strict=True)
+    rows = fitting.sample_rows(diagnoses, patients)
+    descriptor, classifier = DESCRIPTORS[held.recipe.descriptor], held.recipe.classifier
+    values = [held.descriptor(ids[row]) for row in rows]
+    named, owners = (np.array([names[row] for row in rows]) for names in (diagnoses, patients))
+
+    def fit() -> Ranker:
+        with threadpool_limits(1):  # on a busy machine, threads make these small problems far slower
+            space = fitting.fit_space(descriptor, values)
+            return fitting.fit_ranker(descriptor, classifier, space, values, named, owners)
+
+    return fit

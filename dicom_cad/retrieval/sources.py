@@ -1,0 +1,105 @@
+"""Adds and searches files and folders: which of their scans count, and whose they are."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.imaging.sources import read_scans
+from dicom_cad.learning.entry import Entry
+from dicom_cad.learning.parallel import Progress
+from dicom_cad.retrieval.descriptors import KeySlice
+from dicom_cad.retrieval.identity import stated_patient
+from dicom_cad.retrieval.library import CaseError, Library
+from dicom_cad.retrieval.match import Match
+
+
+def library_scans(path: Path) -> Iterator[Scan]:
+    """The axial T2 series. Failing that, T2 in other planes. Failing that, a lone series of any kind."""
+    reasons, found = {}, False
+    for scan in read_scans(path):
+        if scan.skipped:
+            reasons[scan.name] = scan.skipped
+        else:
+            found = True
+            yield scan
+    if found:
+        return
+    other_planes = {name for name, reason in reasons.items() if reason.startswith("Not axial")}
+    if not other_planes and len(reasons) > 1:
+        raise DicomCadError(f"None of its {len(reasons)} series is T2. Give the folder of the one you mean.")
+    for scan in read_scans(path, any_plane=True):
+        if scan.name in other_planes or not other_planes:
+            yield scan
+
+
+def patient_of(entry: Entry, scan: Scan) -> str | None:
+    """The manifest's patient. A subfolder's name stands in only where DICOM gives no ID."""
+    return entry.patient or (None if stated_patient(scan)[1] else entry.subfolder)
+
+
+@dataclass
+class Tally:
+    added: int = 0
+    known: int = 0
+    unnamed: int = 0
+    """Added with nothing to say whose they are."""
+    failures: list[str] = field(default_factory=list)
+
+
+def add_entries(library: Library, entries: Sequence[Entry], relabel: bool, progress: Progress) -> Tally:
+    """Each case is committed by itself. A bad file is passed over; a bad library stops the run."""
+    tally = Tally()
+    for done, entry in enumerate(entries):
+        progress("Adding cases", done, len(entries))
+        for scan in _scans_or_reason(entry.path):
+            patient = patient_of(entry, scan)
+            try:
+                _, new = library.add(
+                    scan, entry.diagnosis or "", patient=patient, relabel=relabel, learn=False
+                )
+            except CaseError as error:
+                tally.failures.append(f"{entry.origin}: {error}")
+            else:
+                tally.added += new
+                tally.known += not new
+                tally.unnamed += new and not patient and not any(stated_patient(scan)[1:])
+    progress("Adding cases", len(entries), len(entries))
+    library.learn()
+    return tally
+
+
+@dataclass(frozen=True)
+class Found:
+    """The answer to one query."""
+
+    source: str
+    series: str
+    matches: Sequence[Match] = ()
+    key_slice: KeySlice | None = None
+    error: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.source if self.series in ("", Path(self.source).name) else f"{self.source}, {self.series}"
+
+    def to_json(self) -> dict[str, Any]:
+        matches = [vars(match) for match in self.matches]
+        return {"source": self.source, "series": self.series, "matches": matches, "error": self.error}
+
+
+def search_path(library: Library, source: str, k: int, patient: str | None, distance: str) -> Iterator[Found]:
+    for scan in _scans_or_reason(Path(source)):
+        try:
+            yield Found(source, scan.name, *library.search(scan, None, k, patient=patient, distance=distance))
+        except CaseError as error:
+            yield Found(source, scan.name, error=str(error))
+
+
+def _scans_or_reason(path: Path) -> Iterator[Scan]:
+    try:
+        yield from library_scans(path)
+    except (DicomCadError, OSError) as error:
+        yield Scan(unusable=str(error).removeprefix(f"{path}: "))
