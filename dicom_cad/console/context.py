@@ -1,0 +1,85 @@
+"""What every request works with: the node's records, and who is asking."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Path, Request
+
+from dicom_cad.console.accounts import Accounts, Session
+from dicom_cad.console.viewer import Viewer
+from dicom_cad.node import audit, database
+from dicom_cad.node.http_settings import User
+from dicom_cad.node.logs import log
+from dicom_cad.node.settings import Settings
+from dicom_cad.node.spool import Spool
+
+VIEW_SECONDS = 300
+"""The same view by the same user is recorded once in this time, since pages refresh themselves."""
+
+
+class Console:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.engine = database.connect(settings)
+        self.spool = Spool(settings.spool_root)
+        self.accounts = Accounts(settings)
+        self.viewer = Viewer()
+        self._viewed: dict[tuple[object, ...], float] = {}
+
+    def record(self, event: str, actor: str, series_key: str | None = None, **detail: object) -> None:
+        """A full disk must not shut out the operator who came to look at it, so the log may stand in."""
+        try:
+            with self.engine.begin() as connection:
+                audit.record(connection, event, actor, series_key, **detail)
+        except database.DatabaseDown:
+            log(event, logging.WARNING, actor=actor, series=series_key, in_trail=False, **detail)
+
+    def is_new_view(self, *view: object) -> bool:
+        now = time.monotonic()
+        if now - self._viewed.get(view, -VIEW_SECONDS) < VIEW_SECONDS:
+            return False
+        recent = {other: at for other, at in self._viewed.copy().items() if now - at < VIEW_SECONDS}
+        self._viewed = recent | {view: now}
+        return True
+
+
+@dataclass(frozen=True)
+class Call:
+    console: Console
+    user: User
+    address: str
+    session: Session | None
+
+    def record(self, event: str, series_key: str | None = None, **detail: object) -> None:
+        self.console.record(event, self.user.name, series_key, address=self.address, **detail)
+
+    def viewed(self, what: str, series_key: str | None = None, variant: object = None) -> None:
+        """`variant` tells views apart and is not recorded: a search is usually a patient's name."""
+        if self.console.is_new_view(self.user.name, self.address, what, series_key, variant):
+            self.record("viewed", series_key, what=what)
+
+
+async def _caller(request: Request) -> Call:
+    call: Call = request.state.call
+    return call
+
+
+Caller = Annotated[Call, Depends(_caller)]
+
+
+async def _admin(call: Caller) -> Call:
+    if call.user.role != "admin":
+        raise HTTPException(403, "Only an administrator may do this.")
+    return call
+
+
+async def _console(request: Request) -> Console:
+    console: Console = request.app.state.console
+    return console
+
+
+Admin = Annotated[Call, Depends(_admin)]
+ThisConsole = Annotated[Console, Depends(_console)]
+SeriesKey = Annotated[str, Path(pattern=r"^[0-9a-f]{24}$", description="As the worklist gives it.")]

@@ -1,0 +1,104 @@
+"""What the viewer's child does: decodes a case, draws it, and works with the library and the model."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import cv2
+from pydicom import dcmread
+
+from dicom_cad.console.viewer import Missing
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.imaging.volume import Volume
+from dicom_cad.node.findings import Findings
+from dicom_cad.reports.drawing import Picture, draw_slice, key_slices
+from dicom_cad.reports.wording import name_slices
+from dicom_cad.triage.assessment import Assessment
+
+if TYPE_CHECKING:
+    from dicom_cad.retrieval.library import Library
+
+SIZE = 768
+
+Judged = tuple[Path, Path, int]
+"""A result's folder, its series' image folder, and how many slices were judged."""
+
+
+def slices(judged: Judged) -> list[dict[str, Any]]:
+    _, volume, assessment = _load(*judged)
+    marked = {index for region in assessment.regions for index in region.slices}
+    key = key_slices(volume, assessment, 1)[0]
+    return [
+        {
+            "index": index,
+            "name": name_slices(volume, [index]),
+            "heat": float(assessment.heat.values[index].max()) if assessment.heat else 0.0,
+            "has_finding": index in marked,
+            "is_key": index == key,
+        }
+        for index in range(len(volume.pixels))
+    ]
+
+
+def slice_picture(judged: Judged, index: int, overlay: bool) -> bytes:
+    _, volume, assessment = _load(*judged)
+    if index >= len(volume.pixels):
+        raise Missing(f"The series has {len(volume.pixels)} slices, counted from 0.")
+    return _jpeg(draw_slice(volume, assessment, index, SIZE, heat=overlay, outlines=overlay))
+
+
+def key_image(path: Path) -> bytes:
+    return _jpeg(dcmread(path).pixel_array)
+
+
+def thumbnail(folder: Path, case_id: str) -> bytes:
+    try:
+        return _library(folder).thumbnail(case_id)
+    except DicomCadError as error:
+        raise Missing(str(error)) from None
+
+
+def add_to_library(folder: Path, judged: Judged, diagnosis: str) -> str:
+    from dicom_cad.retrieval.library import Library
+
+    scan, _, assessment = _load(*judged)
+    return Library.open_or_create(folder).add(scan, diagnosis, assessment, relabel=True)[0].case_id
+
+
+def remove_from_library(folder: Path, case_id: str) -> None:
+    # It may have been removed at the command line.
+    if any(case.case_id == case_id for case in _library(folder).cases()):
+        _library(folder).remove(case_id)
+
+
+def model_card(path: Path | None) -> dict[str, Any]:
+    from dicom_cad.triage.models import load_model
+
+    model = load_model(path)
+    limits = {"thresholds": vars(model.thresholds), "not_looked_for": list(model.not_looked_for)}
+    return vars(model.identity) | limits | {"card": dict(model.card)}
+
+
+@lru_cache(maxsize=1)
+def _library(folder: Path) -> "Library":
+    from dicom_cad.retrieval.library import Library
+
+    return Library(folder)
+
+
+@lru_cache(maxsize=3)
+def _load(result_folder: Path, image_folder: Path, count: int) -> tuple[Scan, Volume, Assessment]:
+    findings = Findings.load(result_folder)
+    scan = findings.scan(image_folder)
+    # The heat map would lie on the wrong slices.
+    if scan.volume is None or len(scan.volume.pixels) != count:
+        raise Missing("The images in the spool are no longer those that were judged.")
+    return scan, scan.volume, findings.assessment
+
+
+def _jpeg(picture: Picture) -> bytes:
+    # Full colour resolution, which keeps an outline sharp.
+    options = (cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+    bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, 92, *options))[1].tobytes()

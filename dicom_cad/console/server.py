@@ -1,0 +1,112 @@
+"""The console's process, which `serve` supervises."""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+import threading
+from contextlib import AbstractContextManager, nullcontext
+
+import uvicorn
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.node import processes
+from dicom_cad.node.http_settings import Http
+from dicom_cad.node.logs import describe, log
+from dicom_cad.node.settings import Settings
+
+DRAIN_SECONDS = 20
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, stop: threading.Event) -> None:
+        super().__init__(config)
+        self._stop = stop
+
+    async def main_loop(self) -> None:
+        """Sleeps until the end, where uvicorn's own loop would wake ten times a second."""
+        stopped, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def relay() -> None:
+            self._stop.wait()
+            loop.call_soon_threadsafe(stopped.set)
+
+        threading.Thread(target=relay, daemon=True).start()
+        await stopped.wait()
+
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """The listener stops us in order."""
+        return nullcontext()
+
+
+def run(settings: Settings, stop: threading.Event) -> None:
+    http = settings.http
+    with _listen(http) as listening:
+        from dicom_cad.console.app import create_app
+        from dicom_cad.console.context import Console
+
+        console = Console(settings)
+        config = uvicorn.Config(
+            create_app(console),
+            ssl_certfile=http.certificate,
+            ssl_keyfile=http.key,
+            # An encrypted key is then an error, and not a prompt.
+            ssl_keyfile_password=" ",
+            ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
+            # A query may hold a patient's name.
+            access_log=False,
+            log_config=None,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            timeout_keep_alive=15,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        try:
+            config.load()
+        except OSError:
+            raise DicomCadError(
+                "http.certificate and http.key must be PEM files that fit, with an unencrypted key"
+            ) from None
+        log("console ready", url=_url(http), token_file=console.accounts.token_file)
+        _Server(config, stop).run([listening])
+
+
+def _listen(http: Http) -> socket.socket:
+    family = socket.AF_INET6 if ":" in http.host else socket.AF_INET
+    try:
+        listening = socket.create_server(
+            (http.host, http.port), family=family, dualstack_ipv6=http.host == "::"
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise DicomCadError(
+            f"Cannot listen for HTTP on {http.host}, port {http.port}: {cause}. Choose another with "
+            "--http-port or http.port"
+        ) from None
+    # Accepted connections inherit it. Without it a kept connection waits 40 ms for each answer.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
+
+
+def _url(http: Http) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(http.host, http.host)
+    return f"http{'s' if http.certificate else ''}://{f'[{host}]' if ':' in host else host}:{http.port}/"
+
+
+def main() -> None:
+    settings, stop = processes.attach("console")
+    if hasattr(os, "nice"):
+        # Receiving comes first: a scanner is waiting on it.
+        os.nice(5)
+    try:
+        run(settings, stop)
+    except (DicomCadError, OSError) as error:
+        note = "the node runs on without it, and tries again each minute"
+        log("console cannot start", logging.ERROR, error=describe(error), note=note)
+        sys.exit(processes.GAVE_UP)
+
+
+if __name__ == "__main__":
+    main()

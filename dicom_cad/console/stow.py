@@ -1,0 +1,64 @@
+"""The routes of STOW-RS (PS3.18 10.5)."""
+
+import threading
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from dicom_cad.console.context import Caller, Console
+from dicom_cad.console.guard import STOW_ROOT
+from dicom_cad.node.arrivals import Sender
+
+if TYPE_CHECKING:
+    from dicom_cad.console.stow_intake import StowIntake
+
+router = APIRouter(prefix=STOW_ROOT, tags=["DICOMweb"])
+
+_BODY = {"schema": {"type": "string", "format": "binary"}}
+_DESCRIPTION = {
+    "requestBody": {
+        "content": {'multipart/related; type="application/dicom"': _BODY, "application/dicom": _BODY}
+    },
+    "responses": {
+        "200": {
+            "description": "Every object is on disk, or was skipped.",
+            "content": {"application/dicom+json": {}},
+        },
+        "202": {"description": "Some were refused. Failed SOP Sequence says why."},
+        "409": {"description": "All were refused."},
+        "503": {"description": "The node is busy, or its disk is full: send again later."},
+    },
+}
+
+
+@router.post("/studies", response_class=Response, openapi_extra=_DESCRIPTION)
+async def store(request: Request, call: Caller) -> Response:
+    """Stores DICOM files. The results go to the user's `send_to`."""
+    return await store_in_study(request, call, "")
+
+
+@router.post("/studies/{study_uid}", response_class=Response, openapi_extra=_DESCRIPTION)
+async def store_in_study(request: Request, call: Caller, study_uid: str) -> Response:
+    """Stores DICOM files, and refuses those of any other study."""
+    if call.user.role == "reader":
+        raise HTTPException(403, "A reader may not store images.")
+    intake = await run_in_threadpool(_intake, call.console)
+    return await intake.receive(request, Sender(call.user.name, call.address, call.user.send_to), study_uid)
+
+
+_FIRST_USE = threading.Lock()
+
+
+def _intake(console: Console) -> "StowIntake":
+    with _FIRST_USE:
+        return _one_intake(console)
+
+
+@lru_cache(maxsize=1)
+def _one_intake(console: Console) -> "StowIntake":
+    # pydicom and numpy would double the memory of a console that nobody sends to.
+    from dicom_cad.console.stow_intake import StowIntake
+
+    return StowIntake(console.settings, console.engine)
