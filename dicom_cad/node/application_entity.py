@@ -13,7 +13,7 @@ from dicom_cad import __version__
 from dicom_cad.errors import DicomCadError
 from dicom_cad.node.contexts import VERIFICATION
 from dicom_cad.node.peers import Peer
-from dicom_cad.node.reactor import acknowledge_quickly
+from dicom_cad.reactor import REQUESTOR_HANDLERS
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.tls import tls_context
 
@@ -42,7 +42,7 @@ def associate(
 ) -> Iterator[Association]:
     """Gives an established association or raises PeerError. Options go to pynetdicom's `associate`."""
     host, port = str(peer.host), peer.port or 0
-    handlers = [(evt.EVT_CONN_OPEN, _tune), (evt.EVT_DATA_SENT, _rearm), *options.pop("evt_handlers", ())]
+    handlers = [*REQUESTOR_HANDLERS, *options.pop("evt_handlers", ())]
     tls = (tls_context(settings.tls, server=False), host) if peer.tls and settings.tls else None
     try:
         association = application_entity(settings).associate(
@@ -78,21 +78,3 @@ def _why_not(association: Association, peer: Peer) -> PeerError:
         return PeerError("none of the proposed classes is accepted", permanent=True)
     secure = ", or the TLS handshake failed" if peer.tls else ""
     return PeerError(f"no answer from {peer.host}, port {peer.port}{secure}")
-
-
-def _tune(event: evt.Event) -> None:
-    if connection := _socket_of(event):
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        # pynetdicom leaves none, and would block for ever on a peer that stops reading.
-        connection.settimeout(ANSWER_SECONDS)
-
-
-def _rearm(event: evt.Event) -> None:
-    if connection := _socket_of(event):
-        with suppress(OSError):
-            acknowledge_quickly(connection)
-
-
-def _socket_of(event: evt.Event) -> socket.socket | None:
-    transport = event.assoc.dul.socket
-    return transport.socket if transport else None

@@ -16,7 +16,7 @@ from dicom_cad.node.connections import Connection, Connections
 from dicom_cad.node.intake import Intake
 from dicom_cad.node.logs import describe, log
 from dicom_cad.node.peers import plain_address
-from dicom_cad.node.reactor import Reactor
+from dicom_cad.reactor import Reactor
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.storage_service import StorageService
 from dicom_cad.node.tls import tls_context

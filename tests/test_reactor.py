@@ -12,6 +12,7 @@ from pynetdicom.transport import AssociationSocket
 RELIED_ON = {
     ACSE._negotiate_as_acceptor: "fffd360957c4",
     Association.__init__: "eb07516b8009",
+    Association._run_reactor: "f28838c5559e",
     Association.kill: "8f9713666a7f",
     Association._serve_request: "2f24c1759cdf",
     AssociationSocket.send: "1ea8158c0b51",
@@ -30,4 +31,4 @@ def fingerprint(function):
 
 @pytest.mark.parametrize("function", RELIED_ON, ids=lambda function: function.__qualname__)
 def test_the_internals_of_pynetdicom_are_those_that_the_reactor_was_written_for(function):
-    assert fingerprint(function) == RELIED_ON[function], "read the change against node/reactor.py first"
+    assert fingerprint(function) == RELIED_ON[function], "read the change against dicom_cad/reactor.py first"

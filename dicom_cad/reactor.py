@@ -3,7 +3,7 @@
 pynetdicom gives each association two threads that poll every millisecond, reads 4 kB at a time, and holds
 a message of any size in memory. This drives its state machine, codecs and services without them.
 It is the only module that reaches past pynetdicom's public API: pyproject.toml bounds the version, and
-tests/node/test_reactor.py fails when the parts that it relies on change.
+tests/test_reactor.py fails when the parts that it relies on change.
 """
 
 import socket
@@ -11,6 +11,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
@@ -63,10 +64,32 @@ class Service(Protocol):
     def released(self) -> None: ...
 
 
-def acknowledge_quickly(connection: socket.socket) -> None:
+def _acknowledge_quickly(connection: socket.socket) -> None:
     """A sender that keeps Nagle's algorithm on waits for our ACK, which Linux would delay by 40 ms."""
     if sys.platform == "linux":
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+def _tune_requestor(event: evt.Event) -> None:
+    association, transport = event.assoc, event.assoc.dul.socket
+    if transport and transport.socket:
+        transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # pynetdicom leaves none, and would block for ever on a peer that stops reading.
+        transport.socket.settimeout(association.network_timeout)
+    # Its polling thread can miss the call to pause, and then drops a quick response as unexpected.
+    get = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: get(block) if block else (None, None)  # type: ignore[method-assign]
+
+
+def _rearm(event: evt.Event) -> None:
+    transport = event.assoc.dul.socket
+    if transport and (connection := transport.socket):
+        with suppress(OSError):
+            _acknowledge_quickly(connection)
+
+
+REQUESTOR_HANDLERS: list[Any] = [(evt.EVT_CONN_OPEN, _tune_requestor), (evt.EVT_DATA_SENT, _rearm)]
+"""For `AE.associate(evt_handlers=...)`."""
 
 
 class _Socket(AssociationSocket):
@@ -97,7 +120,7 @@ class _Socket(AssociationSocket):
     def send(self, bytestream: bytes) -> None:
         super().send(bytestream)
         if self.socket is not None:
-            acknowledge_quickly(self.socket)
+            _acknowledge_quickly(self.socket)
 
 
 class _Provider(DULServiceProvider):
