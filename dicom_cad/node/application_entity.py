@@ -1,11 +1,10 @@
 """The node as other DICOM applications meet it, and the associations that it asks them for."""
 
-import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-from pynetdicom import AE, build_context, evt
+from pynetdicom import AE, build_context
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 
@@ -13,9 +12,9 @@ from dicom_cad import __version__
 from dicom_cad.errors import DicomCadError
 from dicom_cad.node.contexts import VERIFICATION
 from dicom_cad.node.peers import Peer
-from dicom_cad.reactor import REQUESTOR_HANDLERS
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.tls import tls_context
+from dicom_cad.reactor import REQUESTOR_HANDLERS
 
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 60

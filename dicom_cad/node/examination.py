@@ -34,7 +34,7 @@ def is_passing(error: BaseException) -> bool:
 
 class Examiner:
     def __init__(
-        self, settings: Settings, engine: sa.Engine, analysts: Analysts, deliver: Callable[[str], None]
+        self, settings: Settings, engine: sa.Engine, analysts: Analysts, deliver: Callable[[], None]
     ) -> None:
         self._settings, self._engine, self._analysts, self._deliver = settings, engine, analysts, deliver
         self._spool = Spool(settings.spool_root)
@@ -135,8 +135,8 @@ class Examiner:
             return False
         if not kept:
             self._spool.discard(files)
-        for destination in owed:
-            self._deliver(destination)
+        if owed:
+            self._deliver()
         return True
 
     def _finish(self, analyst: AnalystProcess, key: str) -> None:
@@ -172,8 +172,8 @@ class Examiner:
                 )
             # Never a past time: it names the workflow, and DBOS runs each name once.
             change_series(connection, row.key, due_at=due_at and max(due_at, time.time()))
-        for destination in owed:
-            self._deliver(destination)
+        if owed:
+            self._deliver()
 
 
 def _as_earlier(result: sa.Row[Any] | None) -> Earlier | None:

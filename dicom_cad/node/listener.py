@@ -16,10 +16,10 @@ from dicom_cad.node.connections import Connection, Connections
 from dicom_cad.node.intake import Intake
 from dicom_cad.node.logs import describe, log
 from dicom_cad.node.peers import plain_address
-from dicom_cad.reactor import Reactor
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.storage_service import StorageService
 from dicom_cad.node.tls import tls_context
+from dicom_cad.reactor import Reactor
 
 REQUEST_SECONDS = 10.0
 """From connecting to the end of the association request, with the TLS handshake."""

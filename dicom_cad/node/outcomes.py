@@ -59,11 +59,11 @@ def record_failure(connection: sa.Connection, series_key: str, error: str) -> No
     audit.record(connection, "failed", ACTOR, series_key, error=error)
 
 
-def address_latest(connection: sa.Connection, settings: Settings, series_key: str) -> list[str]:
-    """Owes each object of the latest result to each destination, once. Gives those with something new."""
+def address_latest(connection: sa.Connection, settings: Settings, series_key: str) -> bool:
+    """Owes each object of the latest result to each destination, once. Tells whether any is new."""
     result = latest_result(connection, series_key)
     if result is None:
-        return []
+        return False
     now = time.time()
     state = DeliveryState.WITHHELD if settings.shadow else DeliveryState.WAITING
     entry = {
@@ -73,7 +73,7 @@ def address_latest(connection: sa.Connection, settings: Settings, series_key: st
         "queued_at": now,
         "due_at": now,
     }
-    owed = set()
+    owed = False
     for name in connection.scalars(
         sa.select(routes.c.destination).where(routes.c.series_key == series_key)
     ).all():
@@ -81,5 +81,5 @@ def address_latest(connection: sa.Connection, settings: Settings, series_key: st
         for kind in result.kinds:
             wanted = kind in (peer.objects if peer else OBJECT_KINDS)
             if wanted and insert_if_new(connection, deliveries, kind=kind, destination=name, **entry):
-                owed.add(name)
-    return [] if settings.shadow else sorted(owed)
+                owed = True
+    return owed

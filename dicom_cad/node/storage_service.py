@@ -17,8 +17,8 @@ from dicom_cad.node.contexts import supported_among
 from dicom_cad.node.intake import Intake, Refused, Upload, Visit
 from dicom_cad.node.logs import log
 from dicom_cad.node.peers import addresses_of, is_loopback
-from dicom_cad.reactor import Rejection
 from dicom_cad.node.settings import Settings
+from dicom_cad.reactor import Rejection
 
 CALLING_TITLE_UNKNOWN: Rejection = (1, 1, 3)
 CALLED_TITLE_UNKNOWN: Rejection = (1, 1, 7)

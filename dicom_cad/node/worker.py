@@ -54,11 +54,9 @@ class Worker:
         from dicom_cad.node.examination import Examiner
         from dicom_cad.node.workflows import Workflows
 
-        examiner = Examiner(settings, self._engine, self._analysts, lambda name: self._work.deliver(name))
+        examiner = Examiner(settings, self._engine, self._analysts, self._rung.set)
         courier = Courier(settings, self._engine)
-        self._work: Workflows = Workflows(
-            settings, self._node, examiner.look, courier.deliver, self._rung.set
-        )
+        self._work = Workflows(settings, self._node, examiner.look, courier.deliver, self._rung.set)
 
     def run(self, stop: threading.Event) -> None:
         self._heartbeat()

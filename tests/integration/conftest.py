@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from dicom_cad.simulator.modality import Modality
 
+from dicom_cad.simulator.modality import Modality
 from tests.integration.studies import NAME, PATIENT_ID
 from tests.running_node import RunningNode, peer_of
 
@@ -19,4 +19,6 @@ def node(tmp_path_factory, modality):
         yield node
         trail = json.dumps(node.log) + repr(node.rows("events"))
     assert NAME.split("^")[1] not in trail and PATIENT_ID not in trail
-    assert not node.logged("not JSON") and not node.logged("process died")
+    assert [
+        entry for entry in node.log if entry.get("level", "error") == "error" or entry["event"] == "failed"
+    ] == []

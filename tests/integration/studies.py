@@ -2,11 +2,10 @@
 
 from functools import cache
 
-from dicom_cad.simulator.head import Lesion, make_head
-from dicom_cad.simulator.study import StudyOptions, make_series, make_study
-
 from dicom_cad.node.spool import key_of
 from dicom_cad.reports.reading import read_verdict
+from dicom_cad.simulator.head import Lesion, make_head
+from dicom_cad.simulator.study import StudyOptions, make_series, make_study
 from tests.running_node import eventually
 
 NAME, PATIENT_ID = "Hidden^Surname", "HIDDEN-ID-4711"

@@ -14,6 +14,7 @@ from dicom_cad.imaging import limits
 from dicom_cad.node.connections import MAX_UNASSOCIATED
 from dicom_cad.node.contexts import VERIFICATION
 from dicom_cad.node.spool import Spool
+from dicom_cad.reactor import REQUESTOR_HANDLERS
 from tests.certificates import make_authority
 from tests.integration.studies import is_report, key, series
 from tests.needs import free_port, program
@@ -24,7 +25,7 @@ def associate(port, title="MODALITY", called="DICOM_CAD", contexts=((VERIFICATIO
     ae = AE(title)
     for context in contexts:
         ae.add_requested_context(*context)
-    return ae.associate("127.0.0.1", port, ae_title=called, **options)
+    return ae.associate("127.0.0.1", port, ae_title=called, evt_handlers=REQUESTOR_HANDLERS, **options)
 
 
 def echoes(port, **options):

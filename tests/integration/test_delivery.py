@@ -4,11 +4,11 @@ import socket
 from contextlib import contextmanager
 
 import pytest
-from dicom_cad.simulator.modality import Modality
 from pydicom import uid
 from pynetdicom import AE, evt
 
 from dicom_cad.node.spool import Spool
+from dicom_cad.simulator.modality import Modality
 from tests.integration.studies import is_report, key, series, verdicts
 from tests.needs import free_port
 from tests.running_node import RunningNode, peer_of

@@ -4,12 +4,12 @@ import csv
 import subprocess
 
 import pytest
-from dicom_cad.simulator.study import make_study
 from pydicom import dcmread
 
 from conformance.validators import dciodvfy, dsrdump
 from dicom_cad.imaging.sources import read_scans
 from dicom_cad.reports.reading import read_verdict
+from dicom_cad.simulator.study import make_study
 from tests.integration.studies import is_report, verdicts
 from tests.needs import free_port, program
 from tests.running_node import RunningNode, eventually, peer_of

@@ -1,8 +1,10 @@
 import copy
 import io
+from pathlib import Path
 
 import pytest
 from pydicom import dcmread, uid
+from pynetdicom.dsutils import encode
 
 from dicom_cad.node.contexts import MR_SYNTAXES
 from dicom_cad.node.spool import Spool, key_of
@@ -38,7 +40,8 @@ def test_an_image_is_on_disk_as_it_was_sent(node, modality):
     images = series()[:1]
     node.push(modality, images)
     (file,) = Spool(node.data_dir).files(key(images))
-    assert dcmread(file.path) == images[0]
+    sent = encode(images[0], is_implicit_vr=False, is_little_endian=True)
+    assert Path(file.path).read_bytes().endswith(sent)
 
 
 @pytest.mark.parametrize(

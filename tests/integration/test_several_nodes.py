@@ -1,9 +1,9 @@
 import socket
 
 import pytest
-from dicom_cad.simulator.modality import Modality
 
 from dicom_cad.errors import DicomCadError
+from dicom_cad.simulator.modality import Modality
 from tests.integration.studies import key, series, verdicts
 from tests.needs import free_port
 from tests.postgres import Postgres
