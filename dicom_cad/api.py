@@ -22,7 +22,7 @@ class Prediction:
     assessment: Assessment
 
     def __repr__(self) -> str:
-        return f"Prediction(verdict={self.verdict.value!r}, probability={self.probability}, reason={self.reason!r})"
+        return f"Prediction({self.verdict.value!r}, probability={self.probability}, reason={self.reason!r})"
 
     @property
     def verdict(self) -> Verdict:
@@ -52,7 +52,10 @@ class Prediction:
 
     def to_json(self) -> dict[str, Any]:
         """Plain values. Each outline of a DICOM series also names the image and frame that it lies on."""
-        values = {"name": self.scan.name, "series_uid": self.series_uid} | self.assessment.to_json()
+        values: dict[str, Any] = {
+            "name": self.scan.name,
+            "series_uid": self.series_uid,
+        } | self.assessment.to_json()
         if self.scan.volume and (images := self.scan.volume.images):
             for region in values["regions"]:
                 region["outlines"] = [o | vars(images[o["slice_index"]]) for o in region["outlines"]]

@@ -69,6 +69,7 @@ def _details(prediction: "Prediction") -> Iterator[str]:
     volume = prediction.scan.volume
     for number, region in enumerate(prediction.regions, 1):
         where = f", {name_slices(volume, region.slices)}" if volume and not volume.is_picture else ""
-        yield f"Region {number}: {region.side}, {region.size_mm:.0f} mm{where}, probability {region.probability:.2f}"
+        what = f"{region.side}, {region.size_mm:.0f} mm{where}"
+        yield f"Region {number}: {what}, probability {region.probability:.2f}"
     if prediction.verdict == "normal":
         yield limits(prediction.assessment)

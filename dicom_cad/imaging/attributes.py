@@ -65,8 +65,12 @@ class Attributes:
         self.elements = elements
 
     @classmethod
-    def of(cls, dataset: Dataset) -> Self:
-        return cls(_elements(dataset))
+    def of(cls, dataset: Dataset, *only: str) -> Self:
+        """Naming the few attributes that will be asked for is quicker."""
+        if not only:
+            return cls(_elements(dataset))
+        tags = (_standard(keyword)[0] for keyword in only)
+        return cls({tag: dataset.get_item(tag) for tag in tags if tag in dataset})
 
     def frames(self) -> list["Attributes"]:
         """One for each frame, with its functional groups laid over the object's own values."""

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dicom_cad.imaging.dicom_object import Frame
 from dicom_cad.imaging.scan import Completeness
+from dicom_cad.imaging.stack import Stack
 from dicom_cad.imaging.tally import Tally
 
 # Clinical protocols leave up to half a thickness between slices. Every other slice gives 2 or more.
@@ -16,26 +16,32 @@ _MAX_UNSEEN_MM = 6.0
 
 
 def judge(
-    stack: Sequence[Frame], heights: NDArray[np.float64], tallies: Sequence[Tally]
+    stack: Stack, all_echoes: Sequence[Frame], tallies: Sequence[Tally]
 ) -> tuple[Completeness, list[str]]:
     """`tallies` has one entry for each distinct object of the series, whether or not it is in the stack.
 
     A doubt is given only for what is known to be missing. A mere hint, such as numbering that starts
     late, makes the series OPEN; if nothing more comes, the anatomy decides.
     """
-    if len(stack) == 1:
+    frames = [piece.frame for piece in stack.slices]
+    if len(frames) == 1:
         return Completeness.OPEN, ["The series has only one slice."]
-    steps = np.diff(heights)
-    step = float(np.quantile(steps, 0.25, method="lower"))
+    # Some protocols cut the posterior fossa thinner, so each step is measured against its own slices.
+    thicknesses = np.array([frame.thickness or frames[0].thickness or 1.0 for frame in frames])
+    steps = np.diff(stack.heights) / (thicknesses[1:] + thicknesses[:-1]) * 2
+    usual = float(np.quantile(steps, 0.25, method="lower"))
+    step = usual * float(thicknesses[0])
     doubts = []
-    if missing := int((np.rint(steps / step) - 1).clip(0).sum()):
-        doubts.append(f"{_count(missing, 'slice is', 'slices are')} missing from inside the stack.")
-    counted, shortfall = _against_counts(len(stack), tallies)
-    if shortfall:
+    if missing := int((np.rint(steps / usual) - 1).clip(0).sum()):
+        doubts.append(
+            f"{missing} {'slice is' if missing == 1 else 'slices are'} missing from inside the stack."
+        )
+    counted, shortfall = _against_counts(len(frames), tallies)
+    if shortfall := shortfall or _against_other_echoes(frames, all_echoes):
         doubts.append(shortfall)
 
     numbered = _numbered_in_full(tallies)
-    thickness, stated_step = stack[0].thickness, stack[0].stated_step
+    thickness, stated_step = frames[0].thickness, frames[0].stated_step
     as_stated = stated_step is not None and abs(stated_step - step) < 0.1 * step
     sparse = step > _SPARSE * (thickness or stated_step or step)
     intended = counted or (as_stated and numbered)
@@ -68,15 +74,25 @@ def _against_counts(slices: int, tallies: Sequence[Tally]) -> tuple[bool, str | 
     stated_slices = max(tally.stated_slices for tally in tallies)
     if slices < stated_slices:
         return False, f"Only {slices} of the {stated_slices} slices that the header announces are here."
-    # Some archives file each echo as a series of its own, and leave the count of both.
-    one_echo_of_two = stated_images == 2 * images and all(tally.echo_number == 2 for tally in tallies)
-    if images < stated_images and not one_echo_of_two:
+    # The short echo is not needed, and some archives file it as a series of its own.
+    echoes = max(tally.echo_number for tally in tallies)
+    if images < stated_images != slices * echoes:
         return False, f"Only {images} of the {stated_images} images that the header announces are here."
     if concatenations:
         whole_object = all(parts[0].stated_parts for parts in concatenations.values())
     else:
         whole_object = any(tally.frames >= slices for tally in tallies)
     return whole_object or images == stated_images or slices == stated_slices, None
+
+
+def _against_other_echoes(frames: Sequence[Frame], all_echoes: Sequence[Frame]) -> str | None:
+    echoes = {frame.echo_time for frame in frames}
+    places: dict[float | None, set[tuple[float, ...]]] = defaultdict(set)
+    for frame in all_echoes:
+        if frame.echo_time not in echoes:
+            places[frame.echo_time].add(frame.position)
+    most = max(map(len, places.values()), default=0)
+    return f"The long echo has only {len(frames)} of the {most} slices." if most > len(frames) else None
 
 
 def _numbers(tallies: Sequence[Tally]) -> set[int]:
@@ -92,7 +108,3 @@ def _numbered_in_full(tallies: Sequence[Tally]) -> bool:
     if all(tally.concatenation for tally in tallies):  # The parts share one instance number.
         return True
     return len(numbers) > 1 and min(numbers) <= 1 and _consecutive(numbers)
-
-
-def _count(number: int, one: str, several: str) -> str:
-    return f"{number} {one if number == 1 else several}"

@@ -6,7 +6,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -14,7 +14,12 @@ from typing import BinaryIO
 from pydicom import Dataset, FileMetaDataset
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import data_element_generator, read_dataset
-from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ImplicitVRLittleEndian
+from pydicom.uid import (
+    DeflatedExplicitVRLittleEndian,
+    ExplicitVRBigEndian,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+)
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging import limits
@@ -22,10 +27,11 @@ from dicom_cad.imaging.attributes import ITEM_TAGS, UNDEFINED_LENGTH, Attributes
 
 PIXEL_TAGS = frozenset({0x7FE00008, 0x7FE00009, 0x7FE00010})
 _PIXEL_DATA = {True: b"\xe0\x7f\x10\x00", False: b"\x7f\xe0\x00\x10"}
+_PER_FRAME_GROUPS = {True: b"\x00\x52\x30\x92", False: b"\x52\x00\x92\x30"}
 _FIRST_READ = 1 << 14
 _TOO_DEEP = f"its sequences are nested deeper than the limit of {limits.MAX_NESTING}"
 _TOO_LARGE = f"it is over the limit of {limits.MAX_FILE_BYTES // limits.MIB} MiB"
-CUT_SHORT = "it is cut short"
+_CUT_SHORT = "it is cut short"
 
 
 def silence_pydicom() -> None:
@@ -49,15 +55,23 @@ def read_header(source: str | os.PathLike[str] | BinaryIO) -> Dataset:
 
 @contextmanager
 def open_dicom(source: str | os.PathLike[str] | BinaryIO) -> Iterator["DicomFile"]:
+    """Whatever goes wrong inside the block becomes a DicomCadError that quotes nothing."""
+    silence_pydicom()
     try:
-        is_path = isinstance(source, str | os.PathLike)
-        with Path(source).open("rb", buffering=0) if is_path else nullcontext(source) as stream:  # type: ignore[arg-type]
-            yield DicomFile(stream)  # type: ignore[arg-type]
+        if isinstance(source, str | os.PathLike):
+            with Path(source).open("rb", buffering=0) as stream:
+                yield DicomFile(stream)
+        else:
+            yield DicomFile(source)
     except DicomCadError:
         raise
     except RecursionError:
         raise DicomCadError(_TOO_DEEP) from None
+    except MemoryError:
+        raise DicomCadError("there is not enough memory for it") from None
     except Exception as error:
+        if isinstance(error.__context__, RecursionError):
+            raise DicomCadError(_TOO_DEEP) from None
         # pydicom raises many types, and their text may quote a value. So may a path.
         cause = error.strerror.lower() if isinstance(error, OSError) and error.strerror else None
         raise DicomCadError(cause or "it is damaged, or is not DICOM") from None
@@ -67,8 +81,6 @@ class DicomFile:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._size = stream.seek(0, os.SEEK_END)
-        if self._size > limits.MAX_FILE_BYTES:
-            raise DicomCadError(_TOO_LARGE)
         meta = self._read_meta()
         syntax = Attributes.of(meta).text("TransferSyntaxUID")
         self._deflated = syntax == DeflatedExplicitVRLittleEndian
@@ -76,15 +88,20 @@ class DicomFile:
         self._pixel_length: int | None = None
         self.header = self._read_header(implicit=syntax == ImplicitVRLittleEndian)
         if not syntax:
-            meta.TransferSyntaxUID = UID(
-                "1.2.840.10008.1.2" + ("" if self.header.original_encoding[0] else ".1")
-            )
+            found_implicit = self.header.original_encoding[0]
+            meta.TransferSyntaxUID = ImplicitVRLittleEndian if found_implicit else ExplicitVRLittleEndian
         self.header.file_meta = meta
+        # pydicom passes on as much of the last value as there is. Half a UID would name another series.
+        last = next(reversed(list(self.header.values())), None)
+        if isinstance(last, RawDataElement) and len(last.value or b"") < last.length != UNDEFINED_LENGTH:
+            del self.header[last.tag]
         if not self.header:
-            raise DicomCadError(CUT_SHORT)
+            raise DicomCadError(_CUT_SHORT)
         _check_nesting(Attributes.of(self.header).elements, limits.MAX_NESTING, self._little)
 
     def pixel_element(self) -> RawDataElement:
+        if self._size > limits.MAX_FILE_BYTES:
+            raise DicomCadError(_TOO_LARGE)
         if self._pixel_length is None:
             raise DicomCadError("it has no pixels, or is cut short before them")
         stream, offset, size = self._stream, self._start + self._pixel_offset, self._size
@@ -100,12 +117,12 @@ class DicomFile:
             self._pixel_length != UNDEFINED_LENGTH
             and offset + (8 if implicit else 12) + self._pixel_length > size
         ):
-            raise DicomCadError(CUT_SHORT)
+            raise DicomCadError(_CUT_SHORT)
         stream.seek(offset)
         try:
             element = next(data_element_generator(stream, implicit, self._little))
         except EOFError:
-            raise DicomCadError(CUT_SHORT) from None
+            raise DicomCadError(_CUT_SHORT) from None
         if not isinstance(element, RawDataElement):
             raise DicomCadError("its pixels are damaged")
         return element
@@ -132,18 +149,16 @@ class DicomFile:
 
     def _read_header(self, implicit: bool) -> Dataset:
         """Parses ever longer starts of the file, in memory, until one holds the whole header."""
-        size = _FIRST_READ
+        size, item = _FIRST_READ, ITEM_TAGS[self._little]
         while size <= limits.MAX_HEADER_BYTES:
             content = self._content(size)
             whole = len(content) < size
-            if size > 8 * limits.MAX_ITEMS and content.count(ITEM_TAGS[self._little]) > limits.MAX_ITEMS:
-                raise DicomCadError(f"its header is over the limit of {limits.MAX_ITEMS:,} sequence items")
+            if size > 8 * limits.MAX_ITEMS and content.count(item) > limits.MAX_ITEMS:
+                break
             if whole or size == limits.MAX_HEADER_BYTES or _PIXEL_DATA[self._little] in content:
                 buffer = BytesIO(content)
                 try:
                     header = read_dataset(buffer, implicit, self._little, stop_when=self._at_pixels)
-                except RecursionError:
-                    raise
                 except Exception:
                     if whole or buffer.tell() < len(content):
                         raise
@@ -152,7 +167,12 @@ class DicomFile:
                         self._pixel_offset = buffer.tell()
                         return header
             size *= 8
-        raise DicomCadError(f"its header is over the limit of {limits.MAX_HEADER_BYTES // limits.MIB} MiB")
+        # A diffusion series can have ten thousand frames. What precedes them is enough to skip it by.
+        before_frames, found, _ = content.partition(_PER_FRAME_GROUPS[self._little])
+        if not found or before_frames.count(item) > limits.MAX_ITEMS:
+            limit = f"{limits.MAX_HEADER_BYTES // limits.MIB} MiB or {limits.MAX_ITEMS:,} sequence items"
+            raise DicomCadError(f"its header is over the limit of {limit}")
+        return read_dataset(BytesIO(before_frames), implicit, self._little)
 
     def _at_pixels(self, tag: int, _vr: str | None, length: int) -> bool:
         if tag in PIXEL_TAGS:

@@ -1,33 +1,28 @@
 """One DICOM object, read and decoded as far as its damage allows."""
 
-import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
-from pydicom.pixels import as_pixel_options, get_decoder  # type: ignore[attr-defined]
 from pydicom.uid import (
-    UID,
-    ExplicitVRLittleEndian,
-    JPEG2000TransferSyntaxes,
-    JPEGLSTransferSyntaxes,
     MRImageStorage,
 )
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.attributes import Attributes
-from dicom_cad.imaging.dicom_file import PIXEL_TAGS, DicomFile, open_dicom, silence_pydicom
+from dicom_cad.imaging.decoding import Source, decode_file, decode_pixels
+from dicom_cad.imaging.dicom_file import PIXEL_TAGS, open_dicom
 from dicom_cad.imaging.limits import over_limit
-from dicom_cad.imaging.selection import echo_time, frame_skip_reason, object_skip_reason, slice_normal
+from dicom_cad.imaging.selection import (
+    MR_CLASSES,
+    echo_time,
+    frame_skip_reason,
+    object_skip_reason,
+    slice_normal,
+)
 from dicom_cad.imaging.tally import Tally
 from dicom_cad.imaging.volume import SourceImage
-
-Source = str | os.PathLike[str] | Dataset
-
-UNDECODED = "its pixels could not be decoded"
-_PIXEL_KEYWORDS = {0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData", 0x7FE00010: "PixelData"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +81,6 @@ class DicomObject:
 
 def read_object(source: Source, *, decode: bool = True, any_plane: bool = False) -> DicomObject:
     """Reads in this process, which a damaged JPEG can abort. Any other damage is recorded, not raised."""
-    silence_pydicom()
     found = DicomObject()
     try:
         if isinstance(source, Dataset):
@@ -94,32 +88,20 @@ def read_object(source: Source, *, decode: bool = True, any_plane: bool = False)
             return replace(found, pixels=decode_pixels(source)) if decode and found.wants_pixels else found
         with open_dicom(source) as file:
             found = _describe(file.header, any_plane)
-            return replace(found, pixels=_decode_file(file)) if decode and found.wants_pixels else found
+            return replace(found, pixels=decode_file(file)) if decode and found.wants_pixels else found
     except DicomCadError as error:
         return replace(found, damage=str(error))
 
 
-def decode_pixels(source: Source) -> NDArray[Any]:
-    """Stored values as (frames, rows, columns), in this process."""
-    silence_pydicom()
-    if not isinstance(source, Dataset):
-        with open_dicom(source) as file:
-            return _decode_file(file)
-    for tag in PIXEL_TAGS:
-        if tag in source:
-            element = source.get_item(tag)
-            return _decode(source, tag, element.VR, element.value)
-    raise DicomCadError("it has no pixels")
-
-
-def transfer_syntax(header: Dataset) -> str:
-    meta = getattr(header, "file_meta", Dataset())
-    return Attributes.of(meta).text("TransferSyntaxUID") or ExplicitVRLittleEndian
+def storage_class(header: Dataset) -> str:
+    stated = Attributes.of(getattr(header, "file_meta", Dataset())).text("MediaStorageSOPClassUID")
+    return Attributes.of(header, "SOPClassUID").text("SOPClassUID") or stated
 
 
 def _without_pixels(dataset: Dataset) -> Dataset:
     header = Dataset({tag: element for tag, element in dataset.items() if tag not in PIXEL_TAGS})
-    header.set_original_encoding(*dataset.original_encoding, dataset.original_character_set)
+    implicit, little = dataset.original_encoding
+    header.set_original_encoding(implicit, little, dataset.original_character_set)
     if hasattr(dataset, "file_meta"):
         header.file_meta = dataset.file_meta
     return header
@@ -130,10 +112,10 @@ def _describe(header: Dataset, any_plane: bool) -> DicomObject:
     known = DicomObject(
         header, values.text("SeriesInstanceUID"), values.text("SOPInstanceUID"), any_plane=any_plane
     )
+    if not known.series_uid and "Rows" not in header and storage_class(header) in ("", *MR_CLASSES):
+        raise DicomCadError("it is cut short in its header")
     if skipped := object_skip_reason(values):
         return replace(known, skipped=skipped)
-    if not known.series_uid and "Rows" not in header:
-        raise DicomCadError("it is cut short in its header")
     frames = values.frames()
     known = replace(known, tally=Tally.of(values, frames))
     reasons = [None if any_plane else frame_skip_reason(frame) for frame in frames]
@@ -174,31 +156,3 @@ def _frame(whole: Attributes, values: Attributes, index: int) -> Frame:
         inverted=values.text("PhotometricInterpretation") == "MONOCHROME1",
         padding=None if padding is None else (min(padding, limit), max(padding, limit)),
     )
-
-
-def _decode_file(file: DicomFile) -> NDArray[Any]:
-    element = file.pixel_element()
-    return _decode(file.header, element.tag, element.VR, element.value)
-
-
-def _decode(header: Dataset, tag: int, vr: str | None, content: Any) -> NDArray[Any]:
-    try:
-        syntax = UID(transfer_syntax(header))
-        decoder = get_decoder(syntax)
-    except (NotImplementedError, ValueError):
-        raise DicomCadError("its transfer syntax is not supported") from None
-    try:
-        options = as_pixel_options(header, pixel_keyword=_PIXEL_KEYWORDS[tag], pixel_vr=vr or "OW")
-        shape = (options["number_of_frames"], options["rows"], options["columns"])
-        # GDCM is left to what nothing else decodes.
-        plugin = "pyjpegls" if syntax in JPEGLSTransferSyntaxes else ""
-        plugin = "pylibjpeg" if syntax in JPEG2000TransferSyntaxes else plugin
-        pixels, _ = decoder.as_array(content, raw=True, decoding_plugin=plugin, **options)
-        pixels = pixels.reshape(shape)
-    except MemoryError:
-        raise DicomCadError("there is not enough memory for its pixels") from None
-    except Exception:
-        raise DicomCadError(
-            UNDECODED if decoder.is_encapsulated else "its pixels do not fit its header"
-        ) from None
-    return np.nan_to_num(pixels, posinf=0, neginf=0) if pixels.dtype.kind == "f" else pixels

@@ -13,8 +13,8 @@ from pydicom.uid import MediaStorageDirectoryStorage, UncompressedTransferSyntax
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging import limits
-from dicom_cad.imaging.attributes import Attributes
-from dicom_cad.imaging.dicom_object import UNDECODED, DicomObject, decode_pixels, read_object, transfer_syntax
+from dicom_cad.imaging.decoding import UNDECODED, decode_pixels, transfer_syntax
+from dicom_cad.imaging.dicom_object import DicomObject, read_object, storage_class
 from dicom_cad.imaging.isolation import Child, ChildFailed
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.imaging.series import assemble, series_over_limit
@@ -32,7 +32,7 @@ def read_dicom_scans(sources: Iterable[Path | Dataset], any_plane: bool) -> Iter
         found = read_object(source, decode=False, any_plane=any_plane)
         if found.header is None:
             unreadable.append((source, found))
-        elif not _is_directory(found.header):
+        elif storage_class(found.header) != MediaStorageDirectoryStorage:
             members = series[found.series_uid or f"none in {_folder(source)}"]
             # A study's skipped headers can add up to hundreds of megabytes, so each series keeps one.
             members.append((source, replace(found, header=None) if found.skipped and members else found))
@@ -80,8 +80,3 @@ def _decoder(_owner_pid: int) -> Child:
 
 def _folder(source: Path | Dataset) -> Path | None:
     return source.parent if isinstance(source, Path) else None
-
-
-def _is_directory(header: Dataset) -> bool:
-    meta = Attributes.of(getattr(header, "file_meta", Dataset()))
-    return meta.text("MediaStorageSOPClassUID") == MediaStorageDirectoryStorage

@@ -28,7 +28,7 @@ def disagreement(headers: Sequence[Dataset]) -> str | None:
 
 
 def is_child(header: Dataset) -> bool:
-    """By the stated age or the dates. Anonymisers write 000Y, or the study date as birth date, for unknown."""
+    """By age or by dates. Anonymisers write 000Y, or the study date as the birth date, for unknown."""
     values = Attributes.of(header)
     born = _date(values.text("PatientBirthDate"))
     scanned = next(
@@ -46,13 +46,7 @@ def is_child(header: Dataset) -> bool:
 
 def decoded_text(header: Dataset, keyword: str) -> str:
     """In the header's character set, where that can be made sense of. The element stays as received."""
-    values = Attributes(
-        {
-            int(element.tag): element
-            for element in map(header.get_item, (keyword, 0x00080005))
-            if element is not None
-        }
-    )
+    values = Attributes.of(header, keyword, "SpecificCharacterSet")
     raw = values.raw(keyword)
     if raw.isascii() and b"\x1b" not in raw:
         return values.text(keyword)

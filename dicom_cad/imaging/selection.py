@@ -53,7 +53,7 @@ _WORDS = {
 def skip_reason(header: Dataset, *, any_plane: bool = False) -> str | None:
     """Why one object is no part of an axial T2 head series. None if any frame of it may be.
 
-    The short echo of a spin echo with a long TR passes: only the whole series shows whether it has a long one.
+    A short echo with a long TR passes: only the whole series shows whether it has a long echo too.
     """
     values = Attributes.of(header)
     if (reason := object_skip_reason(values)) or any_plane:
@@ -143,6 +143,8 @@ def _other_contrast(values: Attributes, words: frozenset[str]) -> str | None:
     if echo is None:
         named_t2 = "T2" in declared or "T2" in image_type or ("T2" in words and "T1" not in words)
         return None if named_t2 else "it has no valid echo time, and nothing else says T2"
+    if echo < MIN_T2_ECHO_MS and repetition is None:
+        return f"TE is {echo:.0f} ms"
     if echo > _MAX_2D_ECHO_MS and values.text("MRAcquisitionType") == "2D":
         return f"TE is {echo:.0f} ms, which shows fluid only"
     return None

@@ -239,8 +239,8 @@ class Anatomy:
         opening = length(
             0.85 * (z + 0.55 * y - 2 + ripple), (38 - lateral).clip(0) + (np.abs(y + 3) - 28).clip(0)
         )
-        surface = np.minimum(surface, np.minimum(insula, opening - 0.7))
-        return surface
+        folded: Field = np.minimum(surface, np.minimum(insula, opening - 0.7))
+        return folded
 
     def _ventricular_system(self, half: Points) -> Field:
         lateral = tube(

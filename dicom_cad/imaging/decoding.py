@@ -1,0 +1,77 @@
+"""From a pixel element to stored values, in this process."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.encaps import generate_frames
+from pydicom.pixels import as_pixel_options, get_decoder
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.attributes import Attributes
+from dicom_cad.imaging.dicom_file import DicomFile, open_dicom, silence_pydicom
+
+Source = str | os.PathLike[str] | Dataset
+
+UNDECODED = "its pixels could not be decoded"
+_MISFIT = "its pixels do not fit its header"
+_PIXEL_KEYWORDS = {0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData", 0x7FE00010: "PixelData"}
+# GDCM, which can abort the process, is left to what nothing else decodes.
+_PLUGINS = dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls") | dict.fromkeys(
+    [*uid.JPEG2000TransferSyntaxes, uid.RLELossless], "pylibjpeg"
+)
+_END_OF_IMAGE = b"\xff\xd9"
+
+
+def transfer_syntax(header: Dataset) -> str:
+    meta = getattr(header, "file_meta", Dataset())
+    return Attributes.of(meta).text("TransferSyntaxUID") or uid.ExplicitVRLittleEndian
+
+
+def decode_pixels(source: Source) -> NDArray[Any]:
+    """(frames, rows, columns). The caller has checked the header against the limits."""
+    if not isinstance(source, Dataset):
+        with open_dicom(source) as file:
+            return decode_file(file)
+    silence_pydicom()
+    for tag in _PIXEL_KEYWORDS:
+        if tag in source:
+            element = source.get_item(tag)
+            return _decode(source, tag, element.VR, element.value)
+    raise DicomCadError("it has no pixels")
+
+
+def decode_file(file: DicomFile) -> NDArray[Any]:
+    element = file.pixel_element()
+    return _decode(file.header, element.tag, element.VR, element.value)
+
+
+def _decode(header: Dataset, tag: int, vr: str | None, content: Any) -> NDArray[Any]:
+    try:
+        decoder = get_decoder(transfer_syntax(header))
+    except (NotImplementedError, ValueError):
+        raise DicomCadError("its transfer syntax is not supported") from None
+    try:
+        options = as_pixel_options(header, pixel_keyword=_PIXEL_KEYWORDS[tag], pixel_vr=vr or "OW")
+        frames, rows, columns = options["number_of_frames"], options["rows"], options["columns"]
+        if decoder.is_native:
+            # Some padding is harmless, but with a wrong matrix the rows would be read askew.
+            if len(content) * 8 // options["bits_allocated"] >= frames * rows * columns + min(rows, columns):
+                raise ValueError
+        elif uid.RLELossless != decoder.UID:
+            # JPEG decoders make up what a stream that is cut short lacks.
+            streams = generate_frames(content, number_of_frames=frames)
+            if not all(_END_OF_IMAGE in stream.rstrip(b"\0")[-16:] for stream in streams):
+                raise ValueError
+        plugin = _PLUGINS.get(decoder.UID, "")
+        pixels, _ = decoder.as_array(content, raw=True, decoding_plugin=plugin, **options)
+        pixels = pixels.reshape(frames, rows, columns)
+    except MemoryError:
+        raise DicomCadError("there is not enough memory for its pixels") from None
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException:  # A panic in the RLE decoder, which is Rust, is no Exception.
+        raise DicomCadError(_MISFIT if decoder.is_native else UNDECODED) from None
+    return np.nan_to_num(pixels, posinf=0, neginf=0) if pixels.dtype.kind == "f" else pixels

@@ -1,0 +1,117 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from pydicom import dcmread
+from typer.testing import CliRunner
+
+import dicom_cad
+from dicom_cad.cli.main import app
+from dicom_cad.reports.reading import read_verdict
+from dicom_cad.simulator.head import Lesion, make_head
+from dicom_cad.simulator.study import make_series, make_study, write_datasets
+from tests.imaging.samples import edit_all, series
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["predict", *map(str, arguments)])
+
+
+def lines(*arguments):
+    done = run(*arguments, "--json")
+    assert done.exit_code == 0
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def head():
+    return make_head(0, Lesion("left"))
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, head):
+    folder = tmp_path_factory.mktemp("study")
+    make_study(head).write(folder)
+    return folder
+
+
+def test_json_has_a_line_for_each_series(study):
+    found = lines(f"{study}/")
+    assert [line["verdict"] for line in found] == ["skipped", "skipped", "abnormal", "skipped", "skipped"]
+    assert {line["source"] for line in found} == {f"{study}/"}
+    assert (found[0]["probability"], found[0]["regions"]) == (None, [])
+    assert 0.5 < found[2]["probability"] <= 1
+    region = found[2]["regions"][0]
+    assert region["side"] == "left"
+    assert region["outlines"][0]["instance_number"] == region["outlines"][0]["slice_index"] + 1
+
+
+def test_readable_output_and_result_objects(study, tmp_path):
+    output = run(study, "--out", tmp_path / "new" / "results").stdout
+    assert "series 3 (AX T2 TSE): ABNORMAL" in output
+    assert "Region 1: left" in output
+    assert "not a medical device" in output
+    assert len(list(tmp_path.rglob("*.dcm"))) == 3
+    assert read_verdict(dcmread(next(tmp_path.rglob("report-*.dcm")))) == "abnormal"
+    assert {line["verdict"] for line in lines(tmp_path)} == {"skipped"}
+
+
+def test_files_given_one_by_one_make_one_series(study):
+    (line,) = lines(*study.glob("03-*"))
+    assert (line["source"], line["verdict"]) == (str(study), "abnormal")
+
+
+def test_a_bad_path_fails_but_the_rest_is_judged(tmp_path, head):
+    worst = head.volume.pixels[head.lesion_mask.sum(axis=(1, 2)).argmax()]
+    Image.fromarray(worst.astype(np.uint16)).save(tmp_path / "slice.png")
+    done = run(tmp_path / "absent", tmp_path / "slice.png", "--json")
+    assert done.exit_code == 1
+    assert "absent: no such file" in done.stderr
+    assert "single slice" in json.loads(done.stdout)["reason"]
+    assert run().exit_code == 2
+
+
+def test_a_description_cannot_drive_the_terminal(tmp_path):
+    write_datasets(edit_all(series(), SeriesDescription="\x1b[2J[bold]FLAIR", InversionTime=2500), tmp_path)
+    output = run(tmp_path).stdout
+    assert "[bold]FLAIR" in output
+    assert "\x1b" not in output
+
+
+def test_a_missing_slice_is_never_normal():
+    datasets = make_series(make_head(0))
+    del datasets[15]
+    (result,) = dicom_cad.predict(datasets)
+    assert result.verdict is dicom_cad.Verdict.UNDETERMINED
+    assert "1 slice is missing" in result.reason
+
+
+def test_the_api_gives_what_the_command_gives(study):
+    datasets = [dcmread(path) for path in study.glob("03-*")]
+    (result,) = dicom_cad.predict(datasets, dicom_cad.load_model())
+    assert json.loads(json.dumps({"source": str(study)} | result.to_json())) == lines(study)[2]
+    assert "SYNTHETIC" not in repr(result)
+    with pytest.raises(dicom_cad.DicomCadError, match="model"):
+        dicom_cad.predict(study, study / "absent.dcad")
+
+
+def test_loads_only_what_it_needs(study):
+    script = (
+        "import sys, dicom_cad, dicom_cad.cli.main; assert 'numpy' not in sys.modules;"
+        "dicom_cad.predict(sys.argv[1]); print({'sklearn', 'highdicom', 'pynetdicom'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, study]).strip() == b"set()"
+
+
+def test_every_real_series_ends_as_expected(shared_data):
+    with (shared_data / "dicom.csv").open(encoding="utf-8") as file:
+        expected = {
+            str(shared_data / row["path"]): row["expected"].split(" or ") for row in csv.DictReader(file)
+        }
+    found = lines(*expected)
+    assert len(found) == len(expected)
+    assert [(f["source"], f["verdict"]) for f in found if f["verdict"] not in expected[f["source"]]] == []

@@ -1,0 +1,126 @@
+import io
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydicom import dcmread
+from pydicom.uid import CTImageStorage
+
+from dicom_cad.imaging.dicom_file import read_header
+from dicom_cad.imaging.selection import skip_reason
+from tests.imaging.samples import NAME, edit, encoded, ramp, series
+
+CORONAL, SAGITTAL = [1, 0, 0, 0, 0, -1], [0, 1, 0, 0, 0, -1]
+
+
+def reason(**values):
+    dataset = edit(series(ramp(1))[0], **{"StudyDescription": None} | values)
+    found = skip_reason(dataset)
+    assert found == skip_reason(read_header(io.BytesIO(encoded(dataset))))
+    return found
+
+
+ACCEPTED = {
+    "conventional spin echo": dict(EchoTime=80, RepetitionTime=2000, EchoTrainLength=1),
+    "no text at all": dict(SeriesDescription=None, BodyPartExamined=None),
+    "PROPELLER in research mode": dict(ScanningSequence="RM", SeriesDescription="Ax T2 PROPELLER"),
+    "BLADE": dict(SeriesDescription="t2_blade_tra_fs", SequenceName="*tseBR2d1_28", ScanOptions="FS"),
+    "MultiVane": dict(ImageType=["ORIGINAL", "PRIMARY", "M_SE", "M", "SE"], DiffusionBValue=0.0),
+    "SPAIR": dict(ScanningSequence=["SE", "IR"], InversionTime=220, SeriesDescription="T2 SPAIR"),
+    "Dixon water": dict(ImageType=["DERIVED", "PRIMARY", "DIXON", "WATER"]),
+    "TI of zero": dict(InversionTime=0),
+    "long TR at 3 T": dict(RepetitionTime=11000),
+    "oblique by 35 degrees": dict(ImageOrientationPatient=[1, 0, 0, 0, 0.8192, -0.5736]),
+    "3D": dict(MRAcquisitionType="3D", EchoTime=564, RepetitionTime=3200, SequenceName="*spc_314ns"),
+    "HASTE": dict(RepetitionTime=900, EchoTime=85, SequenceName="*h2d1_256"),
+    "a reformat": dict(ImageType=["DERIVED", "SECONDARY", "MPR"]),
+    "a short echo that may have a long one": dict(EchoTime=14, RepetitionTime=3000),
+    "T2 that is called T1": dict(SeriesDescription="AX T1"),
+    "T2 that is called FLAIR": dict(SeriesDescription="FLAIR", RepetitionTime=3500),
+    "T2 that is called sagittal": dict(SeriesDescription="SAG T2"),
+    "no timing but a name": dict(EchoTime=None, RepetitionTime=None),
+    "decimal comma": dict(EchoTime=b"98,5", SeriesDescription=None),
+    "head and neck": dict(BodyPartExamined="HEADNECK"),
+    "brain and spine": dict(BodyPartExamined=None, StudyDescription="Brain+C-spine"),
+    "brain in a spine study": dict(BodyPartExamined="CSPINE", SeriesDescription="AX T2 BRAIN"),
+    "brain called neck": dict(BodyPartExamined="NECK", StudyDescription="MRT Schädel"),
+    "GE's examination name": dict(Manufacturer="GE", SeriesDescription=None, ProtocolName="DWI FLAIR"),
+}
+SKIPPED = {
+    "TR is 500": dict(EchoTime=12, RepetitionTime=500),
+    "TI 2500": dict(InversionTime=2500),
+    "TI 150": dict(InversionTime=150, ScanningSequence=["SE", "IR"], ScanOptions="FS"),
+    "inversion recovery": dict(ScanningSequence="IR"),
+    "FLAIR, by its name": dict(SeriesDescription="t2_tse_dark-fluid_tra", RepetitionTime=9000),
+    "gradient echo": dict(ScanningSequence="GR", SeriesDescription="T2*"),
+    "echo planar": dict(ScanningSequence=["EP", "SE"]),
+    "diffusion": dict(DiffusionBValue=1000.0),
+    "diffusion, by its name": dict(SeriesDescription="Ax DWI PROPELLER"),
+    "localizer": dict(SeriesDescription="3-pl SSFSE"),
+    "magnitude": dict(ImageType=["ORIGINAL", "PRIMARY", "P"]),
+    "parameter map": dict(ImageType=["DERIVED", "PRIMARY", "T2 MAP"]),
+    "fluid only": dict(EchoTime=700),
+    "no valid echo time": dict(EchoTime=b"abc", SeriesDescription=None),
+    "coronal": dict(ImageOrientationPatient=CORONAL),
+    "sagittal": dict(ImageOrientationPatient=SAGITTAL),
+    "prostate": dict(BodyPartExamined="PROSTATE", StudyDescription="Brain"),
+    "cspine": dict(BodyPartExamined="CSPINE", StudyDescription="Brain+C-spine"),
+    "spine": dict(SeriesDescription="AX T2 C-SPINE"),
+    "knee": dict(BodyPartExamined=None, StudyDescription=f"MR KNEE {NAME}"),
+    "CT Image": dict(SOPClassUID=CTImageStorage),
+    "colour": dict(SamplesPerPixel=3),
+}
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_accepts_clinical_t2(name):
+    assert reason(**ACCEPTED[name]) is None
+
+
+@pytest.mark.parametrize("expected", SKIPPED)
+def test_skips_with_the_cause(expected):
+    found = reason(**SKIPPED[expected])
+    assert expected in found
+    assert "quartermaine" not in found.lower()
+
+
+@pytest.mark.parametrize("syntax", ["explicit", "implicit"])
+@pytest.mark.parametrize(
+    ("group", "creator", "offset", "vr", "value", "expected"),
+    [
+        (0x0019, "SIEMENS MR HEADER", 0x0C, "IS", 1000, "diffusion"),
+        (0x0043, "GEMS_PARM_01", 0x39, "IS", [1000001000, 8, 0, 0], "diffusion"),
+        (0x2001, "Philips Imaging DD 001", 0x13, "SL", 63, "echo planar"),
+        (0x2001, "Philips Imaging DD 001", 0x03, "FL", struct.unpack("f", struct.pack("f", 1.7e38))[0], None),
+        (0x0019, "SOMEONE ELSE", 0x0C, "IS", 1000, None),
+    ],
+)
+def test_reads_private_attributes_by_their_owner(syntax, group, creator, offset, vr, value, expected):
+    dataset = series(ramp(1), transfer_syntax=syntax)[0]
+    dataset.private_block(group, creator, create=True).add_new(offset, vr, value)
+    assert skip_reason(read_header(io.BytesIO(encoded(dataset)))) == (expected and f"Not T2: {expected}.")
+
+
+def test_enhanced_timing_comes_from_the_functional_groups():
+    (dataset,) = series(enhanced=True)
+    assert skip_reason(dataset) is None
+    dataset.SharedFunctionalGroupsSequence[0].MRModifierSequence[0].InversionRecovery = "YES"
+    assert "inversion" in skip_reason(dcmread(io.BytesIO(encoded(dataset))))
+
+
+def test_any_plane_waives_all_but_being_an_mr_image():
+    dataset = edit(series(ramp(1))[0], ImageOrientationPatient=CORONAL, InversionTime=2500)
+    assert skip_reason(dataset, any_plane=True) is None
+    assert skip_reason(edit(dataset, SOPClassUID=CTImageStorage), any_plane=True)
+
+
+KEYWORDS = (
+    "EchoTime RepetitionTime InversionTime ImageOrientationPatient ImageType SamplesPerPixel DiffusionBValue"
+)
+
+
+@given(st.sampled_from([*KEYWORDS.split(), "SOPClassUID", "AnatomicRegionSequence"]), st.binary(max_size=24))
+def test_any_bytes_give_an_answer(keyword, value):
+    found = skip_reason(edit(series(ramp(1))[0], **{keyword: value}))
+    assert found is None or found.startswith("Not ")
