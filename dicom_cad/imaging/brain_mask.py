@@ -8,9 +8,14 @@ _BONE = 0.62
 """Below this share of the tissue level lie bone, air and most muscle."""
 _NECK_MM = 5.5
 """The half width of the widest bridge between the brain and the scalp or the orbits that is cut."""
+_SCALP_MM = 14
+_ORBIT_MM = 22
+"""With a skull, the brain's core lies deeper in the head than the first, and reaches deeper than the second."""
 
 
-def brain_mask(stack: NDArray[np.float32], mm_per_pixel: float) -> NDArray[np.bool_]:
+def brain_mask(
+    stack: NDArray[np.float32], depth: NDArray[np.uint8], mm_per_pixel: float
+) -> NDArray[np.bool_]:
     """`stack` is upright and centred, with tissue at 1. Fluid and masses inside the skull are kept.
 
     Each slice is worn down until only thick parts remain. Those that continue the brain of the slice before,
@@ -20,8 +25,12 @@ def brain_mask(stack: NDArray[np.float32], mm_per_pixel: float) -> NDArray[np.bo
     mm_per_pixel *= 2
     neck = _NECK_MM / mm_per_pixel
     # At half size, for speed. Capping first keeps a thin line of bone dark between fluid and fat.
-    solids = [_solid(cv2.resize(np.minimum(image, 0.9), (size // 2, size // 2))) for image in stack]
+    halves = np.stack([cv2.resize(np.minimum(image, 0.9), (size // 2, size // 2)) for image in stack])
+    depths = np.ascontiguousarray(depth[:, ::2, ::2])
+    solids = [_solid(*pair) for pair in zip(halves, depths, strict=True)]
     cores = [cv2.distanceTransform(solid, cv2.DIST_L2, 3) > neck for solid in solids]
+    if _has_skull(halves, depths):
+        cores = [_deep_parts(*pair) for pair in zip(cores, depths, strict=True)]
     start = int(np.argmax([np.count_nonzero(core) for core in cores]))
     brain = np.zeros_like(cores)
     brain[start] = _grow(_central_parts(cores[start], mm_per_pixel), solids[start], neck)
@@ -35,14 +44,28 @@ def brain_mask(stack: NDArray[np.float32], mm_per_pixel: float) -> NDArray[np.bo
     return np.stack([cv2.resize(half.view(np.uint8), (size, size)) for half in brain]).view(np.bool_)
 
 
-def _solid(image: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """What is brighter than bone, with specks such as vessels and noise filled in."""
+def _solid(image: NDArray[np.float32], depth: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """What is brighter than bone, with deep specks such as vessels and noise filled in."""
     dark = (image < _BONE).view(np.uint8)
     _, labels, stats, _ = cv2.connectedComponentsWithStats(dark, connectivity=8)
     extent = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
     is_solid = extent < len(image) / 20
     is_solid[0] = True
-    return np.asarray(is_solid.view(np.uint8).take(labels))
+    return np.asarray(is_solid.take(labels) & ((depth > _ORBIT_MM) | (dark == 0))).view(np.uint8)
+
+
+def _has_skull(stack: NDArray[np.floating], depths: NDArray[np.uint8]) -> bool:
+    """Whether much of what lies just under the surface of the largest slice is as dark as bone."""
+    index = np.argmax([np.count_nonzero(depth) for depth in depths])
+    under = stack[index][(depths[index] > 5) & (depths[index] < _SCALP_MM)]
+    return bool(np.count_nonzero((under > 0.01) & (under < _BONE)) > 0.2 * under.size)
+
+
+def _deep_parts(core: NDArray[np.bool_], depth: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    count, labels = cv2.connectedComponents((core & (depth > _SCALP_MM)).view(np.uint8))
+    keep = np.bincount(labels[depth > _ORBIT_MM], minlength=count) > 0
+    keep[0] = False
+    return np.asarray(keep.take(labels))
 
 
 def _central_parts(core: NDArray[np.bool_], mm: float) -> NDArray[np.bool_]:

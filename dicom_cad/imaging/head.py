@@ -3,21 +3,23 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dicom_cad.imaging import pose
 from dicom_cad.imaging.brain_mask import brain_mask
-from dicom_cad.imaging.shading import slice_gains, tissue_level
-from dicom_cad.imaging.slices import SIZE, Affine, compose, field_of_view, resample
+from dicom_cad.imaging.pose import upright
+from dicom_cad.imaging.shading import flatten
+from dicom_cad.imaging.slices import SIZE, Affine, Resampler, compose, warp
+from dicom_cad.imaging.survey import Survey, sparse
 from dicom_cad.imaging.volume import Volume
 
 MM_PER_PIXEL = 0.875
 _SLAB_MM = 4.2
 """Thin slices are averaged into slabs of about this thickness."""
-_SURVEY_SIZE = 96
+_WIDEST_FRAME_MM = 260
 _HEAD_WIDTH_MM = 150
 _UNDER_SKULL_MM = 16
 
@@ -43,7 +45,7 @@ class Head:
     is_picture: bool
     air_share: float
     """The share of the field of view that is outside the head, in its largest slice."""
-    blank_slices: tuple[int, ...] = ()
+    blank_slices: tuple[int, ...]
     """The source slices of one value throughout."""
     mm_per_pixel: float = MM_PER_PIXEL
 
@@ -69,68 +71,50 @@ class Head:
 
 
 def normalise(volume: Volume) -> Head:
-    heights = volume.heights
-    slabs = _slabs(heights)
-    heights = np.array([heights[slab].mean() for slab in slabs])
+    slice_heights = volume.heights
+    slabs = _slabs(slice_heights)
+    heights = np.array([slice_heights[slab].mean() for slab in slabs])
     stack = _average(volume.pixels, slabs)
-    step = max(stack.shape[1:]) // 48 + 1
-    air = float(np.quantile(stack[:, ::step, ::step], 0.05))
-
-    to_source, mm_per_pixel = field_of_view(volume, _SURVEY_SIZE)
-    survey = np.stack([_survey(image, to_source, air) for image in stack])
-    level = _rough_tissue_level(survey)
-    outline = pose.outlines(survey, 0.35 * level)
-    if not outline.any():
-        blank = np.zeros((len(slabs), SIZE, SIZE), np.float32)
-        maps = np.stack([field_of_view(volume, SIZE)[0]] * len(slabs))
-        return Head(
-            blank,
-            blank > 0,
-            blank.astype(np.uint8),
-            slabs,
-            heights,
-            maps,
-            stack.shape[1:],
-            volume.is_picture,
-            1.0,
-        )
-
-    levels = level * slice_gains(survey, outline)
-    poses = pose.upright(survey / levels, outline, heights)
-    if volume.is_picture:
-        mm_per_pixel = _picture_scale(outline[0], poses[0])
-    zoom = MM_PER_PIXEL / mm_per_pixel
+    survey = Survey.of(stack, volume)
+    poses = upright(survey.pixels, survey.outline, heights)
+    survey_mm = _picture_scale(survey.outline[0], poses[0]) if volume.is_picture else survey.mm_per_pixel
+    zoom = MM_PER_PIXEL / survey_mm
     centred = np.column_stack([np.eye(2) * zoom, np.full(2, -zoom * (SIZE - 1) / 2)])
-    to_survey = [compose(turn, centred) for turn in poses]
-    maps = np.stack([compose(to_source, turn) for turn in to_survey])
-    pixels = resample(stack, maps, SIZE, air)
-    pixels /= levels
+    to_survey = [compose(pose, centred) for pose in poses]
+    to_source = np.stack([compose(survey.to_source, affine) for affine in to_survey])
 
-    depth = _depths(outline, to_survey, mm_per_pixel)
-    pixels /= tissue_level(pixels, (depth > _UNDER_SKULL_MM) & (pixels > 0.4), heights)
-    brain = brain_mask(pixels, MM_PER_PIXEL)
-    pixels /= tissue_level(pixels, brain, heights)
-    field = _SURVEY_SIZE**2 * min(extent := np.multiply(stack.shape[1:], volume.pixel_spacing)) / max(extent)
-    air_share = 1 - float(outline.sum(axis=(1, 2)).max() / field)
-    blank_slices = tuple(np.flatnonzero(np.ptp(volume.pixels[:, ::step, ::step], axis=(1, 2)) == 0).tolist())
-    return Head(
-        pixels,
-        brain,
-        depth,
-        slabs,
-        heights,
-        maps,
-        stack.shape[1:],
-        volume.is_picture,
-        air_share,
-        blank_slices,
+    depth = np.stack(
+        [
+            warp(_depth(one, survey_mm), affine, SIZE)
+            for one, affine in zip(survey.outline, to_survey, strict=True)
+        ]
     )
+    # The survey is sharp enough for the air, which is half the slice. The head comes from the source.
+    pixels = np.stack(
+        [warp(image, affine, SIZE) for image, affine in zip(survey.pixels, to_survey, strict=True)]
+    )
+    resampler = Resampler(stack.shape[1:], to_source[0], survey.air)
+    for index, target in enumerate(pixels):
+        left, top, width, length = cv2.boundingRect(depth[index])
+        if width:
+            box = resampler(stack[index], to_source[index], (width, length), (left, top))
+            target[top : top + length, left : left + width] = (box - survey.air) / survey.levels[index]
 
-
-def warp(image: NDArray[np.generic], to_image: Affine, size: int, outside: float = 0) -> NDArray[np.float32]:
-    """For masks and maps, which need no care about aliasing."""
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return np.asarray(cv2.warpAffine(image, to_image, (size, size), flags=flags, borderValue=outside))
+    flatten(pixels, depth > _UNDER_SKULL_MM, heights)
+    brain = brain_mask(pixels, depth, MM_PER_PIXEL)
+    flatten(pixels, brain, heights)
+    return Head(
+        pixels=pixels,
+        brain=brain,
+        depth=depth,
+        slabs=slabs,
+        heights=heights,
+        to_source=to_source,
+        source_shape=stack.shape[1:],
+        is_picture=volume.is_picture,
+        air_share=survey.air_share,
+        blank_slices=tuple(np.flatnonzero(np.ptp(sparse(volume.pixels), axis=(1, 2)) == 0).tolist()),
+    )
 
 
 def _slabs(heights: NDArray[np.float64]) -> tuple[range, ...]:
@@ -145,34 +129,17 @@ def _average(stack: NDArray[np.float32], slabs: tuple[range, ...]) -> NDArray[np
     return np.stack([stack[slab.start : slab.stop].mean(axis=0) for slab in slabs])
 
 
-def _survey(image: NDArray[np.float32], to_source: Affine, air: float) -> NDArray[np.float32]:
-    """A small copy of the whole field of view, averaged from four samples a pixel."""
-    doubled = compose(to_source, np.array([[0.5, 0, -0.25], [0, 0.5, -0.25]]))
-    fine = warp(image, doubled, 2 * _SURVEY_SIZE, air)
-    return np.asarray(cv2.resize(fine, (_SURVEY_SIZE, _SURVEY_SIZE)) - air, dtype=np.float32)
+def _picture_scale(outline: NDArray[np.bool_], pose: Affine) -> float:
+    """The survey's pixel size in mm, which a picture does not state.
+
+    The head's width gives it. Towards the vertex, where the head narrows, the width of the frame limits it.
+    """
+    width = np.ptp(np.argwhere(outline)[:, ::-1] @ pose[:, 0]) + 1 if outline.any() else len(outline)
+    return float(
+        np.clip(_WIDEST_FRAME_MM / len(outline), 0.7 * _HEAD_WIDTH_MM / width, _HEAD_WIDTH_MM / width)
+    )
 
 
-def _rough_tissue_level(survey: NDArray[np.float32]) -> float:
-    """The median of what stands out from the air, in the middle of the fullest slices."""
-    margin = _SURVEY_SIZE // 4
-    middle = survey[:, margin:-margin, margin:-margin]
-    fullness = middle.mean(axis=(1, 2))
-    middle = middle[fullness >= 0.7 * fullness.max()]
-    bright = middle[middle > 0.5 * middle.mean()] if middle.size else middle
-    return float(np.median(bright)) if bright.size else np.inf
-
-
-def _picture_scale(outline: NDArray[np.bool_], turn: Affine) -> float:
-    """A picture does not say its size. The head's width does, short of the vertex, where the frame is a guide."""
-    width = np.ptp(np.argwhere(outline)[:, ::-1] @ turn[:, 0]) + 1
-    return float(np.clip(260 / _SURVEY_SIZE, 0.7 * _HEAD_WIDTH_MM / width, _HEAD_WIDTH_MM / width))
-
-
-def _depths(outline: NDArray[np.bool_], to_survey: list[Affine], mm_per_pixel: float) -> NDArray[np.uint8]:
-    depths = np.empty((len(outline), SIZE, SIZE), np.uint8)
-    for inside, to_slice, target in zip(outline, to_survey, depths, strict=True):
-        depth = cv2.convertScaleAbs(
-            cv2.distanceTransform(inside.view(np.uint8), cv2.DIST_L2, 3), alpha=mm_per_pixel
-        )
-        target[:] = warp(depth, to_slice, SIZE)
-    return depths
+def _depth(outline: NDArray[np.bool_], mm_per_pixel: float) -> NDArray[Any]:
+    distances = cv2.distanceTransform(outline.view(np.uint8), cv2.DIST_L2, 3)
+    return cv2.convertScaleAbs(np.minimum(distances, len(outline)), alpha=mm_per_pixel)

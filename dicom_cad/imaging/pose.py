@@ -1,4 +1,4 @@
-"""Finds where the head lies in a stack: its outline, its midline and its centre."""
+"""Finds where the head lies in a stack: its midline and its centre."""
 
 import cv2
 import numpy as np
@@ -6,19 +6,6 @@ from numpy.typing import NDArray
 
 _ANGLES = np.arange(-36.0, 37.0, 4.0)
 _KEY_SLICES = 3
-
-
-def outlines(stack: NDArray[np.float32], threshold: float) -> NDArray[np.bool_]:
-    """In each slice, the convex hull of the largest thing above the threshold."""
-    inside = np.zeros(stack.shape, np.uint8)
-    kernel = np.ones((3, 3), np.uint8)
-    for image, target in zip(stack, inside, strict=True):
-        joined = cv2.morphologyEx((image > threshold).view(np.uint8), cv2.MORPH_CLOSE, kernel, iterations=2)
-        solid = cv2.morphologyEx(joined, cv2.MORPH_OPEN, kernel)
-        contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        if contours:
-            cv2.fillConvexPoly(target, cv2.convexHull(max(contours, key=cv2.contourArea)), 1)
-    return inside.view(np.bool_)
 
 
 def upright(
@@ -30,6 +17,8 @@ def upright(
     may drift from slice to slice, as it does when the head leans towards a shoulder.
     """
     areas = outline.sum(axis=(1, 2))
+    if not areas.any():
+        return np.stack([_turn(np.full(2, (stack.shape[-1] - 1) / 2), 0)] * len(stack))
     large = np.flatnonzero(areas >= 0.6 * areas.max())
     # The upper of the large slices hold the cerebrum; the lower ones add the face.
     key = large[np.unique((np.linspace(0.45, 0.8, _KEY_SLICES) * len(large)).astype(int))]

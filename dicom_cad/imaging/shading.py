@@ -3,23 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_SAMPLES = 6000
+_SAMPLES = 4000
 _STRIDE = 4
 _TISSUE_SPREAD = 0.3
 """In log intensity: further than this from the fit is fluid, bone or a lesion, and has no say."""
 
 
-def tissue_level(
-    stack: NDArray[np.float32], inside: NDArray[np.bool_], heights: NDArray[np.float64]
-) -> NDArray[np.float32]:
-    """The intensity of brain tissue at each pixel: a quadratic in log intensity, robustly fitted `inside`.
+def flatten(stack: NDArray[np.float32], inside: NDArray[np.bool_], heights: NDArray[np.float64]) -> None:
+    """Divides the stack, in place, by the level of tissue: a quadratic in log intensity, robustly fitted `inside`.
 
-    A field this stiff cannot absorb a lesion, which N4 and its kin do in part.
+    A field this stiff cannot absorb a lesion.
     """
     sparse = (slice(None), slice(None, None, _STRIDE), slice(None, None, _STRIDE))
-    slices, rows, columns = np.nonzero(inside[sparse] & (stack[sparse] > 0))
+    slices, rows, columns = np.nonzero(inside[sparse] & (stack[sparse] > 0.4))
     if len(slices) < 20:
-        return np.ones_like(stack)
+        return
     chosen = slice(None, None, len(slices) // _SAMPLES + 1)
     slices, rows, columns = slices[chosen], rows[chosen] * _STRIDE, columns[chosen] * _STRIDE
     axis = np.linspace(-1.4, 1.4, stack.shape[-1])
@@ -31,7 +29,8 @@ def tissue_level(
     z = z[:, None]
     across = np.exp(c[0] + c[3] * z + c[6] * z * z + (c[1] + c[7] * z) * x + c[4] * x * x).astype(np.float32)
     down = np.exp((c[2] + c[8] * z) * y + c[5] * y * y).astype(np.float32)
-    return np.asarray(down[:, :, None] * across[:, None, :])
+    for image, by_row, by_column in zip(stack, 1 / down, 1 / across, strict=True):
+        image *= by_row[:, None] * by_column
 
 
 def _fit(

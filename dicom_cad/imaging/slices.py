@@ -1,6 +1,7 @@
 """Resamples a volume's slices onto a square grid in one orientation."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -57,32 +58,46 @@ def field_of_view(volume: Volume, size: int) -> tuple[Affine, float]:
 
 def compose(outer: Affine, inner: Affine) -> Affine:
     """The map that applies `inner`, then `outer`."""
-    return outer @ np.vstack([inner, [0, 0, 1]])
+    return outer[:, :2] @ inner + outer * (0, 0, 1)
 
 
-def resample(
-    stack: NDArray[np.float32], to_source: Affine, size: int, air: float = 0.0
-) -> NDArray[np.float32]:
-    """Each slice on a square grid, less `air`, and zero outside the source. There is one map, or one a slice.
+def resample(stack: NDArray[np.float32], to_source: Affine, size: int) -> NDArray[np.float32]:
+    """Each slice on a square grid, and zero outside the source."""
+    resampler = Resampler(stack.shape[1:], to_source)
+    return np.stack([resampler(image, to_source, (size, size)) for image in stack])
 
-    Fine pixels are averaged first, against aliasing.
-    """
-    maps = np.broadcast_to(to_source, (len(stack), 2, 3))
-    counts = np.array(stack.shape[:0:-1])
-    shape = np.maximum(counts // np.maximum(np.rint(np.linalg.norm(maps[0, :, :2], axis=1)), 1), 1).astype(
-        int
-    )
-    to_shrunk = np.column_stack([np.diag(shape / counts), (shape / counts - 1) / 2])
 
-    resampler = sitk.ResampleImageFilter()
-    resampler.SetNumberOfThreads(1)
-    resampler.SetSize((size, size))
-    resampler.SetDefaultPixelValue(float(air))
-    resampled = np.empty((len(stack), size, size), np.float32)
-    for source, one_map, target in zip(stack, maps, resampled, strict=True):
-        affine = compose(to_shrunk, one_map)
-        resampler.SetTransform(sitk.AffineTransform(affine[:, :2].ravel().tolist(), affine[:, 2].tolist()))
-        shrunk = cv2.resize(source, tuple(shape.tolist()), interpolation=cv2.INTER_AREA)
-        image = resampler.Execute(sitk.GetImageFromArray(shrunk))
-        np.subtract(sitk.GetArrayViewFromImage(image), np.float32(air), out=target)
-    return resampled
+class Resampler:
+    """Resamples slices of one shape at one scale. Fine pixels are averaged first, against aliasing."""
+
+    def __init__(self, source_shape: tuple[int, ...], to_source: Affine, outside: float = 0.0) -> None:
+        counts = np.array(source_shape[::-1])
+        factors = np.clip(np.rint(np.linalg.norm(to_source[:, :2], axis=1)), 1, counts)
+        shrunk = (counts // factors).astype(int)
+        self._shrunk_size = tuple(shrunk.tolist())
+        self._to_shrunk = np.column_stack([np.diag(shrunk / counts), (shrunk / counts - 1) / 2])
+        self._filter = sitk.ResampleImageFilter()
+        self._filter.SetNumberOfThreads(1)
+        self._filter.SetNumberOfWorkUnits(1)
+        self._filter.SetDefaultPixelValue(outside)
+
+    def __call__(
+        self,
+        image: NDArray[np.float32],
+        to_source: Affine,
+        size: tuple[int, int],
+        corner: tuple[int, int] = (0, 0),
+    ) -> NDArray[np.float32]:
+        """The part of the grid with this size and top left corner, both as (columns, rows)."""
+        affine = compose(self._to_shrunk, to_source)
+        self._filter.SetTransform(sitk.AffineTransform(affine[:, :2].ravel().tolist(), affine[:, 2].tolist()))
+        self._filter.SetSize(size)
+        self._filter.SetOutputOrigin(corner)
+        shrunk = cv2.resize(image, self._shrunk_size, interpolation=cv2.INTER_AREA)
+        return np.asarray(sitk.GetArrayFromImage(self._filter.Execute(sitk.GetImageFromArray(shrunk))))
+
+
+def warp(image: NDArray[Any], to_image: Affine, size: int, outside: float = 0) -> NDArray[Any]:
+    """A quick resampling for masks and maps, which need no care about aliasing."""
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(image, to_image, (size, size), flags=flags, borderValue=outside)

@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from dicom_cad.imaging.head import MM_PER_PIXEL
 from dicom_cad.imaging.slices import SIZE
-from dicom_cad.triage.regional.views import COLUMNS, MIDDLE, ROWS, Image, View, blur, moved, noise
+from dicom_cad.triage.regional.views import COLUMNS, MIDDLE, ROWS, Image, View, blur, disc, moved, noise
 
 _RADII_MM = (9, 30)
 
@@ -31,7 +31,11 @@ def with_lesion(view: View, random: Generator) -> View:
     depth = cv2.distanceTransform(view.brain.view(np.uint8), cv2.DIST_L2, 3)
     if not 15 < depth.max() < SIZE:
         return view
-    draw = (_mass, _swelling, _collection)[random.choice(3, p=[0.75, 0.2, 0.05])]
+    if depth.max() > 55 and random.random() < 0.2:
+        view = _hydrocephalus(view, depth, random)
+        if view.lesion.any() and random.random() < 0.6:
+            return view
+    draw = (_mass, _swelling, _collection)[random.choice(3, p=[0.77, 0.18, 0.05])]
     return draw(view, depth, random)
 
 
@@ -90,6 +94,21 @@ def _swelling(view: View, depth: Image, random: Generator) -> View:
     cover = _ramp((1 - blob.reach) * blob.radius / random.uniform(3, 10) + 0.5) * _ramp(depth / 3)
     target = 1 + (view.fluid - 1) * random.uniform(0.25, 0.65) + random.uniform(0.1, 0.5) * (view.pixels - 1)
     pixels = view.pixels + cover * np.maximum(target - view.pixels, 0)
+    return replace(view, pixels=pixels, lesion=view.lesion | (cover > 0.5))
+
+
+def _hydrocephalus(view: View, depth: Image, random: Generator) -> View:
+    """Swells the ventricles, if the slice shows them."""
+    span = view.fluid - 1
+    fluid = (blur(view.pixels, 1.5) > 1 + 0.6 * span) & (depth > 30) & (np.abs(COLUMNS - MIDDLE) < 42)
+    ventricles = cv2.morphologyEx(fluid.view(np.uint8), cv2.MORPH_OPEN, disc(2))
+    if np.count_nonzero(ventricles) < 150:
+        return view
+    distance = blur(cv2.distanceTransform(1 - ventricles, cv2.DIST_L2, 3), 3)
+    cover = _ramp((random.uniform(6, 12) + noise(random, 10) - distance) / 2)
+    inner = 1 + span * (random.uniform(0.85, 1.05) + 0.03 * noise(random, 50))
+    septum = _ramp(1.5 - np.abs(COLUMNS - MIDDLE - random.normal(0, 1.5))) * random.uniform(0, 0.8)
+    pixels = view.pixels + cover * (inner - span * septum - view.pixels)
     return replace(view, pixels=pixels, lesion=view.lesion | (cover > 0.5))
 
 

@@ -16,11 +16,13 @@ from dicom_cad.imaging.volume import Volume
 from dicom_cad.triage.cases import Case
 from dicom_cad.triage.regional.detector import Windows
 from dicom_cad.triage.regional.drawn_lesions import with_lesion
-from dicom_cad.triage.regional.views import View, rescanned, reshaped
+from dicom_cad.triage.regional.views import View, aged, loosely_masked, rescanned, reshaped
 
 _LEAST_BRAIN_CM2 = 4
-_DRAWN_SHARE = 0.5
-_LESION_WINDOWS, _CLEAR_WINDOWS = 12, 70
+_AGED_SHARE = 0.2
+_DRAWN_SHARE = 0.6
+_LOOSE_SHARE = 0.15
+_LESION_WINDOWS, _CLEAR_WINDOWS = 14, 80
 """Taken from each view."""
 
 
@@ -73,9 +75,11 @@ def prepare(case: Case, seed: int, effort: float) -> Example:
 def _views_per_slab(case: Case, head: Head) -> float:
     """Healthy heads are scarce and matter most. So do skulls, which new scans have and stripped brains lack."""
     if not case.abnormal:
-        return 4 if head.is_picture else 10
+        return 3 if head.is_picture else 14
     has_skull = np.count_nonzero(head.depth > 2) > 1.25 * np.count_nonzero(head.brain)
-    return 1 if head.is_picture else 3 if has_skull else 1.5
+    if head.is_picture:
+        return 0 if case.entry.mask is None else 4
+    return 6 if has_skull else 2
 
 
 def _views(
@@ -119,8 +123,12 @@ def _samples(views: list[tuple[int, View, int]], random: Generator) -> Samples:
     for slab, original, count in views:
         for _ in range(count):
             view = reshaped(original, random)
+            if random.random() < _AGED_SHARE:
+                view = aged(view, random)
             if np.count_nonzero(view.lesion) < 300 and random.random() < _DRAWN_SHARE:
                 view = with_lesion(view, random)
+            if random.random() < _LOOSE_SHARE:
+                view = loosely_masked(view, random)
             view = rescanned(view, random)
             cells, rows = describe(view.pixels, view.brain, view.fluid)
             for label, (eligible, most) in enumerate(

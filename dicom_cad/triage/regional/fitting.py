@@ -39,13 +39,13 @@ def fit_detector(examples: Sequence[Example], seed: int) -> Detector:
 
 
 def _self_labelled(example: Example, detector: Detector) -> list[Labelled]:
-    """An abnormal case has a lesion somewhere: at its peak. Its quiet slabs count as clear."""
+    """Where an abnormal case is hottest counts as a lesion, if it is hot at all. Its quiet slabs count as clear."""
     windows, samples = example.windows, example.samples
     heat = detector.heat(windows)
     lasting = persistent(heat, windows.heights)[windows.cells]
     hottest = np.argsort(-lasting)[: 2 * len(heat)]
-    found = hottest[lasting[hottest] >= min(_LESION_HEAT, 0.95 * lasting.max())]
-    quiet = (heat.max(axis=(1, 2)) < _CLEAR_HEAT) & (len(heat) > 1)
+    found = hottest[lasting[hottest] >= np.clip(0.95 * lasting.max(), _CLEAR_HEAT, _LESION_HEAT)]
+    quiet = heat.max(axis=(1, 2)) < _CLEAR_HEAT
     trusted = quiet[samples.slabs]
     return [
         (windows.features[found], np.ones(len(found), np.bool_)),

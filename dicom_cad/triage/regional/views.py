@@ -35,6 +35,10 @@ def blur(image: Image, sigma: float) -> Image:
     return cv2.GaussianBlur(image, (0, 0), sigma)
 
 
+def disc(radius: int) -> Image:
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
+
+
 def moved(view: View, columns: Image, rows: Image) -> View:
     """Each pixel is fetched from the given place."""
     brain, lesion = (
@@ -54,6 +58,22 @@ def reshaped(view: View, random: Generator) -> View:
         MIDDLE + right + wider * x - turn * y + 1.5 * noise(random, 6),
         MIDDLE + down + longer * y + turn * x + 2.0 * noise(random, 6),
     )
+
+
+def aged(view: View, random: Generator) -> View:
+    """Slightly wider sulci and ventricles, as healthy old age brings."""
+    widened = cv2.dilate(view.pixels, disc(2))
+    is_fluid = np.clip((widened - 1) / (view.fluid - 1) * 3 - 1, 0, 1)
+    amount = np.clip(random.uniform(0.3, 1) + 0.25 * noise(random, 8), 0, 1)
+    return replace(
+        view, pixels=view.pixels + amount * is_fluid * (np.minimum(widened, view.fluid) - view.pixels)
+    )
+
+
+def loosely_masked(view: View, random: Generator) -> View:
+    """With patches of scalp, orbit or face in the brain mask, as happens where the bone is thin."""
+    solid = cv2.morphologyEx((view.pixels > 0.55).view(np.uint8), cv2.MORPH_OPEN, disc(5))
+    return replace(view, brain=view.brain | (solid.view(np.bool_) & (noise(random, 5) > 0)))
 
 
 def rescanned(view: View, random: Generator) -> View:
