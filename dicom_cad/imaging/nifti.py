@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import tempfile
 import zlib
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def _read_image(path: Path) -> sitk.Image:
         reader.ReadImageInformation()
         if fault := _fault(reader, path):
             raise DicomCadError(f"{path}: {fault}.")
-        image = reader.Execute()
+        image = _read_voxels(reader, path)
     except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         sheared = "orthonormal" in str(error)
         cause = "its axes are not perpendicular" if sheared else "it is damaged, cut short, or not NIfTI-1"
@@ -85,16 +86,27 @@ def _fault(reader: sitk.ImageFileReader, path: Path) -> str | None:
         return over
     if reader.GetMetaData("qform_code") == reader.GetMetaData("sform_code") == "0":
         return "it has no orientation (qform and sform are unset), so left and right are unknown"
-    needed = (
-        int(float(reader.GetMetaData("vox_offset")))
-        + math.prod(size) * int(reader.GetMetaData("bitpix")) // 8
-    )
-    if needed > limits.MAX_FILE_BYTES:
+    if _stored_bytes(reader) > limits.MAX_FILE_BYTES:
         return f"it is over the limit of {limits.MAX_FILE_BYTES // limits.MIB} MiB"
-    # ITK fills in what a truncated file lacks, without an error.
-    if path.suffix.lower() != ".gz":
-        return "it is cut short" if path.stat().st_size < needed else None
-    with gzip.open(path) as stream:
-        while needed >= 0 and (chunk := stream.read(limits.MIB)):
-            needed -= len(chunk)
-    return "it is cut short" if needed > 0 else None
+    return None
+
+
+def _stored_bytes(reader: sitk.ImageFileReader) -> int:
+    offset, bits = (int(float(reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
+    return offset + math.prod(reader.GetSize()) * bits // 8
+
+
+def _read_voxels(reader: sitk.ImageFileReader, path: Path) -> sitk.Image:
+    """ITK fills in what a cut file lacks, and reads the voxels of `x.nii.gz` from `x.nii` if there is one."""
+    needed = _stored_bytes(reader)
+    with tempfile.TemporaryDirectory() as folder:
+        plain = path
+        if path.suffix.lower() == ".gz":
+            plain = Path(folder, "volume.nii")
+            with gzip.open(path) as source, plain.open("wb") as target:
+                while target.tell() <= needed and (chunk := source.read(limits.MIB)):
+                    target.write(chunk)
+        if plain.stat().st_size < needed:
+            raise EOFError
+        reader.SetFileName(str(plain))
+        return reader.Execute()

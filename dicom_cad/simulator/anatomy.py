@@ -7,10 +7,20 @@ the front, z upwards. No scan or atlas data is used.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
-from dicom_cad.simulator.shapes import Field, Points, Waves, blend, ellipsoid, inside, length, tangency, tube
+from dicom_cad.simulator.shapes import (
+    FAR,
+    Field,
+    Points,
+    Waves,
+    blend,
+    ellipsoid,
+    in_plane,
+    inside,
+    length,
+    tube,
+)
 
 # Signal in T2, FLAIR and T1, with white matter in T2 as 1.
 _SIGNALS = {
@@ -20,10 +30,10 @@ _SIGNALS = {
     "muscle": (0.42, 0.60, 0.75),
     "skin": (0.70, 0.80, 0.90),
     "mucosa": (1.50, 1.30, 0.85),
-    "fluid": (3.00, 0.15, 0.28),
-    "grey": (1.42, 1.30, 0.95),
+    "fluid": (3.10, 0.15, 0.28),
+    "grey": (1.30, 1.25, 0.95),
     "white": (1.00, 1.00, 1.35),
-    "nucleus": (1.18, 1.12, 1.10),
+    "nucleus": (1.15, 1.12, 1.10),
     "iron": (0.82, 0.85, 1.22),
     "oedema": (2.15, 2.00, 0.85),
     "tumour": (1.80, 1.65, 0.75),
@@ -34,9 +44,9 @@ CONTRASTS = {
     for i, name in enumerate(("t2", "flair", "t1"))
 }
 
-_CORTEX_MM = 3.0
+_CORTEX_MM = 3.4
 _CORE = (0.0, -18.0, 10.0)
-_FOLD_MAP = 384
+_RIM_MM = 1.6
 
 
 @dataclass
@@ -44,7 +54,6 @@ class Canvas:
     """One plane as it is being painted."""
 
     signals: Mapping[str, float]
-    thickness: float
     image: Field
     vault: Field
     """Distance from the inside of the skull."""
@@ -52,12 +61,14 @@ class Canvas:
     """How much of each point is brain."""
     white: Field
 
-    def within(self, distance: Field) -> Field:
-        """As `inside`, but blurred where the surface runs along the slice and so only partly fills it."""
-        return inside(distance, 1 + self.thickness * tangency(distance))
-
     def paint(self, tissue: str, cover: Field, gain: Field | float = 1.0) -> None:
         self.image += cover * (self.signals[tissue] * gain - self.image)
+
+
+def _to_sulcus(folds: Field) -> Field:
+    """The distance to where the field is zero. Where a sulcus only grazes the plane, cortex shows but no fluid."""
+    distance: Field = np.minimum(np.abs(in_plane(folds)), np.abs(folds) / 0.2 + 1.3)
+    return distance
 
 
 class Anatomy:
@@ -65,20 +76,13 @@ class Anatomy:
 
     def __init__(self, random: np.random.Generator) -> None:
         self._ventricles = float(random.uniform(-0.7, 0.5))
-        self._sulcus = float(random.uniform(0.35, 0.6))
+        self._sulcus = float(random.uniform(0.3, 0.55))
         self._sway = [Waves(random, 70, 4) for _ in range(2)]
-        self._bends = [Waves(random, 24) for _ in range(2)]
-        self._ripple, self._mottle = Waves(random, 22), Waves(random, 9, 12)
-        # Sulci are drawn on a map of the surface, seen from above, and run inwards from it.
-        u, v = np.meshgrid(*[np.linspace(-np.pi, np.pi, _FOLD_MAP, dtype=np.float32)] * 2)
-        polar = length(u, v)
-        sphere = (68 * np.sin(polar) * u / polar, 84 * np.sin(polar) * v / polar, 42 * np.cos(polar))
-        self._folds = Waves(random, 26, 20).distance_to_zero(sphere)
-        self._medial_folds = Waves(random, 34, 12).distance_to_zero((u * 0, u * 35, v * 35))
+        self._ripple, self._mottle = Waves(random, 22), Waves(random, 12, 16)
+        # The zero set of such a field winds as sulci do.
+        self._folds, self._medial_folds = Waves(random, 24, 32), Waves(random, 26, 12)
 
-    def draw(
-        self, points: Points, pushed: Points, swelling: Field | float, contrast: str, thickness: float
-    ) -> Canvas:
+    def draw(self, points: Points, pushed: Points, swelling: Field | float, contrast: str) -> Canvas:
         """The skull is drawn at `points` and the brain at `pushed`. Swelling, 0 to 1, closes the sulci."""
         x, y, z = points
         ripple, mottle = self._ripple(points), self._mottle(points)
@@ -93,16 +97,16 @@ class Anatomy:
         sella = -21 - (half[0] - 10 - (y + 8).clip(0) ** 2 / 70).clip(0) ** 2 / 9
         cerebrum = -blend(-cerebrum, z - np.maximum(floor.astype(np.float32), sella), 6)
         hindbrain = blend(
-            ellipsoid(half, (20, -60, -38), (33, 29, 21)), ellipsoid(half, (0, -56, -26), (17, 19, 21)), 8
+            ellipsoid(half, (20, -60, -38), (33, 29, 21)), ellipsoid(half, (0, -52, -27), (16, 17, 18)), 8
         )
         stem = tube(half, [(0, -20, 0, 14), (0, -23, -16, 12), (0, -26, -32, 15), (0, -37, -52, 8)])
         stem = np.minimum(stem, tube(half, [(0, -37, -52, 8), (0, -44, -75, 5), (0, -46, -130, 4.5)]))
-        vault = blend(blend(cerebrum, hindbrain, 8), stem - 2.5, 6) - 1.6
+        vault = blend(blend(cerebrum, hindbrain, 2), stem - 1.5, 3) - _RIM_MM
 
         empty = np.zeros_like(x)
-        canvas = Canvas(CONTRASTS[contrast], thickness, empty.copy(), vault, empty, empty)
+        canvas = Canvas(CONTRASTS[contrast], empty.copy(), vault, empty, empty)
         self._draw_face_and_skull(canvas, half, ripple, mottle)
-        canvas.paint("fluid", inside(vault), 0.85 - 0.07 * thickness * tangency(vault))
+        canvas.paint("fluid", inside(vault), 0.85)
         if vault.min() < 0:
             x, y, z = pushed
             swayed = (x + 0.5 * self._sway[0](points), y + 1.3 * self._sway[1](points), z + 0.7 * ripple)
@@ -132,8 +136,9 @@ class Anatomy:
             canvas.paint("bone", inside(nose), 0.3)
             canvas.paint("mucosa", inside(nose) * inside(np.abs(np.sin(0.5 * x + 0.6 * ripple)) - 0.45, 0.5))
             orbit = tube(half, [(17, 22, -30, 3), (32, 55, -35, 16)])
-            canvas.paint("bone", inside(orbit - 1.5) * inside(y - 56))
-            canvas.paint("fat", inside(orbit), 0.85 + 0.08 * mottle)
+            canvas.paint("bone", inside(orbit - 2.5) * inside(y - 56))
+            canvas.paint("fat", inside(orbit), 0.72 + 0.1 * mottle)
+            canvas.paint("muscle", 0.8 * inside(np.abs(orbit + 3.2) - 1.3) * inside(y - 50, 6))
             canvas.paint("muscle", inside(tube(half, [(15, 20, -30, 2), (31, 50, -35, 2.2)])), 1.6)
             eye = ellipsoid(half, (32, 56, -35), (12.5, 12.5, 12.5))
             canvas.paint("muscle", inside(eye - 1))
@@ -151,34 +156,41 @@ class Anatomy:
         mottle: Field,
         swelling: Field | float,
     ) -> None:
-        cerebrum, hindbrain, stem = parts
+        # What is left of the vault after a rim of fluid.
+        cerebrum, hindbrain = (in_plane(part - _RIM_MM).clip(-40, 40) + 1.1 for part in parts[:2])
+        stem = parts[2]
         half = x, y, z = np.abs(points[0]), points[1], points[2]
         # Distance inwards from the nearest fluid: the cortex is its first few millimetres.
-        pial = self._cerebral_surface(points, cerebrum, ripple) + 1.2 * swelling
-        pial = np.minimum(pial, np.maximum(-cerebrum, 0) * 2 - 0.4 + swelling * 2)
-        pial = np.minimum(pial, hindbrain - 0.6)
-        pial = np.minimum(pial, np.maximum(stem - 1.2 + 0.5 * ripple, z + 12))
-        pial = np.minimum(pial, ellipsoid(half, (0, -4, -23), (11, 12, 9)) + ripple)
-        # A thin sheet of fluid that lies along the slice fills little of it.
-        along = canvas.thickness * tangency(cerebrum) * inside(-cerebrum - 2, 2)
-        tissue = inside(-pial - 0.3 * along, 1.2 + along)
-        white = inside(_CORTEX_MM + 0.25 * ripple - pial, 2 + along)
-        grain = 1 + 0.018 * mottle + 0.012 * ripple
+        pial = self._cerebral_surface(points, cerebrum, -parts[0], ripple) + 1.2 * swelling
+        pial = np.minimum(pial, swelling - cerebrum)
+        cisterns = blend(
+            stem - 1.4 + 0.4 * ripple, ellipsoid(half, (0, -3, -18), (7, 7, 7)) + 0.7 * ripple, 5
+        )
+        for hollow in (hindbrain - 0.5, np.where(z < -9, cisterns, FAR)):
+            pial = np.minimum(pial, hollow)
+        tissue, white = inside(-pial, 1.2), inside(_CORTEX_MM + 0.25 * ripple - pial, 2.0)
+        grain = 1 + 0.025 * mottle + 0.015 * ripple
         canvas.paint("grey", tissue, grain)
         canvas.paint("white", white, grain)
 
         if z.min() < 0:
-            peduncle = tube(half, [(6, -29, -33, 8), (19, -48, -35, 8.5), (22, -60, -35, 7)])
-            rings = np.sqrt((0.55 * x) ** 2 + (y + 38) ** 2 + (1.5 * (z + 34)) ** 2)
-            folia = np.sin(1.15 * rings + 0.9 * ripple) * inside(7 - peduncle, 8)
-            canvas.paint("grey", inside(hindbrain + 0.3), grain * (0.93 + 0.06 * folia))
+            peduncle = tube(half, [(6, -29, -33, 8), (16, -48, -34, 10), (20, -60, -35, 9)])
+            rings = length(0.6 * x, y + 36, 1.5 * (z + 34)) + 1.1 * ripple
+            folia = np.sin(1.1 * rings)
+            canvas.paint("grey", inside(hindbrain), grain * (0.87 + 0.06 * folia))
             canvas.paint(
-                "fluid", 0.2 * inside(0.8 - folia, 0.4) * inside(hindbrain) * inside(-hindbrain - 7, 6)
+                "white", inside(peduncle + 2 * folia, 7) * inside(np.minimum(hindbrain, stem)), grain
             )
-            canvas.paint(
-                "white", inside(peduncle + ripple, 5) * inside(blend(hindbrain, stem, 8), 1), grain * 1.04
+            # Fissures between the lobules, beside the vermis, and between the tonsils.
+            fissures = (
+                np.abs(np.sin(0.36 * rings)) / 0.36 + 0.35 * (1 + ripple).clip(0) + (3 - peduncle).clip(0)
             )
-            canvas.paint("white", inside(stem) * inside(z + 2, 6), grain * 1.07)
+            beside = np.abs(x - (z + 44).clip(0, 10) * 0.6) + (y + 50).clip(0) * (z > -42) + (z + 24).clip(0)
+            clefts = (
+                inside(np.minimum(fissures - 0.45, beside - 0.5), 1.2) * inside(hindbrain) * inside(-stem)
+            )
+            canvas.paint("fluid", 0.7 * clefts)
+            canvas.paint("white", inside(stem) * inside(z + 2, 6), grain * 1.03)
             canvas.paint("iron", inside(ellipsoid(half, (6, -20, -9), (4, 5, 5)), 3))
             canvas.paint(
                 "bone", inside(tube(half, [(0, -7, -16, 1.6), (0, -9, -34, 1.6), (2, -26, -56, 1.4)]))
@@ -194,7 +206,7 @@ class Anatomy:
             caudate = tube(half, [(12, 13, 2, 6), (14, 8, 13, 5.5), (16, -12, 22, 2.5)])
             canvas.paint("nucleus", inside(caudate, 2), grain * 1.1)
             ventricles = self._ventricular_system(half)
-            canvas.paint("fluid", canvas.within(ventricles))
+            canvas.paint("fluid", inside(ventricles, 1.4))
             plexus = tube(half, [(14, -24, 19, 1), (26, -39, 10, 2.6)])
             canvas.paint("grey", 0.6 * inside(plexus + 0.7 * mottle, 2))
             tissue = tissue * inside(-ventricles)
@@ -205,49 +217,39 @@ class Anatomy:
         )
         canvas.tissue, canvas.white = tissue, white * tissue
 
-    def _cerebral_surface(self, points: Points, cerebrum: Field, ripple: Field) -> Field:
+    def _cerebral_surface(self, points: Points, cerebrum: Field, true_depth: Field, ripple: Field) -> Field:
         x, y, z = points
-        lateral, depth = np.abs(x), -cerebrum
+        lateral = np.abs(x)
+        # Sampling the field nearer the surface than the point lies makes the sulci run inwards.
         a, b, c = (x - _CORE[0]) / 68, (y - _CORE[1]) / 84, (z - _CORE[2]) / 68
-        across = length(a, b) + 1e-4
-        reach = np.arctan2(across, c) / across * (_FOLD_MAP / 2 / np.pi)
-        u, v = (
-            d * reach + _FOLD_MAP / 2 + 1.9 * bend(points)
-            for d, bend in zip((a, b), self._bends, strict=True)
-        )
-        fold = cv2.remap(self._folds, u, v, cv2.INTER_LINEAR)
-        sulcus_depth = (16 + 0.05 * z) * (1 - 0.6 * tangency(cerebrum) * (z < 20))
-        sulci = length(fold * (1 - depth / 110).clip(0.5, 1), (depth - sulcus_depth - 3 * ripple).clip(0))
-        surface = blend(depth, sulci - self._sulcus * (1.15 - depth / 22).clip(0.2, 1.2), 3.0)
+        outwards = np.maximum(length(a, b, c), 0.3) ** -0.7
+        fold = _to_sulcus(self._folds((68 * a * outwards, 84 * b * outwards, 52 * c * outwards)))
+        # Sulci are deep from the convexity, and shallow from the base.
+        past_end = np.minimum(-cerebrum - 19, true_depth - (8 + 12 * inside(20 - z, 20))) - 3 * ripple
+        width = self._sulcus * (1.2 - true_depth / 22).clip(0.2, 1.2)
+        surface = blend(-cerebrum, length(fold, past_end.clip(0)) - width, 2.5)
 
         # The hemispheres part everywhere but around the corpus callosum and the deep nuclei.
-        joined = np.sqrt(((y + 7) / 39) ** 2 + ((z - 6) / 25) ** 2) * 30 - 30
-        scale = _FOLD_MAP / (2 * np.pi * 35)
-        medial_fold = cv2.remap(
-            self._medial_folds,
-            (y + 5 * np.tanh(x) + 0.2 * lateral * ripple) * scale + _FOLD_MAP / 2,
-            z * scale + _FOLD_MAP / 2,
-            cv2.INTER_LINEAR,
-        )
-        medial = length(medial_fold, (lateral - 6 - 2.5 * ripple).clip(0)) - 0.6 * self._sulcus
-        fissure = blend(lateral - 0.55, medial, 2.0)
+        joined = length((y + 6) / 36, (z - 6) / 24) * 30 - 30
+        medial_fold = _to_sulcus(self._medial_folds((0.6 * x + 4 * np.tanh(x), y, z)))
+        medial = length(medial_fold, (lateral - 7 - 2 * ripple).clip(0)) - 0.5 * self._sulcus
+        fissure = blend(lateral - 0.5, medial, 1.5)
         surface = np.minimum(surface, np.maximum(fissure, -joined))
 
         # The lateral fissure, which opens out over the insula.
-        span = (np.sqrt(((y + 4) / 25) ** 2 + ((z - 2) / 16) ** 2) - 1).clip(0) * 18
-        insula = length(lateral - 41 + (y + 8) ** 2 / 170 + 0.9 * ripple, span) - 0.8
-        opening = length(
-            0.85 * (z + 0.55 * y - 2 + ripple), (38 - lateral).clip(0) + (np.abs(y + 3) - 28).clip(0)
-        )
-        folded: Field = np.minimum(surface, np.minimum(insula, opening - 0.7))
+        span = (length((y + 4) / 25, (z - 1) / 17) - 1).clip(0) * 18
+        insula = length(lateral - 41 + (y + 8) ** 2 / 170 + 1.2 * ripple, span) - 0.7
+        beyond = (40 - lateral).clip(0) + (np.abs(y + 3) - 28).clip(0)
+        opening = length(y + 1.7 * z - 3 + 1.5 * ripple, beyond) - 0.6
+        folded: Field = np.minimum(surface, np.minimum(insula, opening))
         return folded
 
     def _ventricular_system(self, half: Points) -> Field:
         lateral = tube(
             half,
             [
-                (16, 27, 6, 2.6),
-                (6, 16, 10, 4.4),
+                (15, 25, 7, 1.8),
+                (6, 15, 11, 3.6),
                 (5.5, 0, 19, 4.2),
                 (10, -20, 24, 4.8),
                 (21, -38, 19, 5),

@@ -91,7 +91,7 @@ def _render(seed: int, lesion: Lesion | None, slices: int, contrast: str) -> tup
     for i in range(slices):
         points = (x, y, np.full_like(x, _CENTRE[2] + (i - (slices - 1) / 2) * step / height))
         pushed, swelling = growth.push(points) if growth else (points, 0.0)
-        canvas = anatomy.draw(points, pushed, swelling, contrast, min(step, 6))
+        canvas = anatomy.draw(points, pushed, swelling, contrast)
         if growth:
             cover[i, :, _HEAD_COLUMNS] = growth.draw(canvas, points)
         signal[i, :, _HEAD_COLUMNS] = cv2.GaussianBlur(canvas.image, (3, 3), 0.55) * (

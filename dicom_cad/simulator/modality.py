@@ -1,6 +1,5 @@
 """A simulated scanner: pushes images to a node, and stores what the node sends back."""
 
-import socket
 import threading
 from collections.abc import Callable, Iterable
 from typing import Self
@@ -15,6 +14,7 @@ from pynetdicom.status import code_to_category
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicom_cad.errors import DicomCadError
+from dicom_cad.reactor import REQUESTOR_HANDLERS
 
 _READABLE_REPORT = "18748-4"
 _PLAIN_SYNTAXES = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
@@ -36,7 +36,7 @@ class Modality:
         entity.add_supported_context(Verification)
         for context in AllStoragePresentationContexts:
             entity.add_supported_context(str(context.abstract_syntax), _PLAIN_SYNTAXES)
-        handlers = [(evt.EVT_CONN_OPEN, _send_at_once), (evt.EVT_C_STORE, self._store)]
+        handlers = [(evt.EVT_C_STORE, self._store)]
         try:
             self._server = entity.start_server((self.host, self.port), block=False, evt_handlers=handlers)  # type: ignore[arg-type]
         except OSError as error:
@@ -123,9 +123,7 @@ class Modality:
             if syntax == ExplicitVRLittleEndian:
                 entity.add_requested_context(sop_class, ImplicitVRLittleEndian)
         try:
-            association = entity.associate(
-                host, port, ae_title=title, evt_handlers=[(evt.EVT_CONN_OPEN, _send_at_once)]
-            )
+            association = entity.associate(host, port, ae_title=title, evt_handlers=REQUESTOR_HANDLERS)
         except (OSError, UnicodeError):
             raise DicomCadError(f"Cannot reach {peer}: the host name is not known.") from None
         if association.is_rejected:
@@ -144,13 +142,6 @@ class Modality:
             self.received.append(dataset)
             self._arrival.notify_all()
         return 0
-
-
-def _send_at_once(event: Event) -> None:
-    """Without this, Nagle's algorithm holds back the end of each message for 40 ms."""
-    connection = event.assoc.dul.socket
-    if connection and connection.socket:
-        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _checked_title(title: str) -> str:

@@ -58,23 +58,26 @@ def blend(a: Field, b: Field, width: float) -> Field:
     return union
 
 
-def inside(distance: Field, edge: Field | float = 1.0) -> Field:
+def inside(distance: Field, edge: float = 1.0) -> Field:
     """From 1 inside to 0 outside, across an edge of this width."""
     return (0.5 - distance / edge).clip(0, 1)
 
 
-def tangency(distance: Field) -> Field:
-    """From 0 where a surface cuts straight through the plane to 1 where it lies in it."""
-    slopes = (cv2.Sobel(distance, -1, dx, 1 - dx, ksize=1, scale=0.5) for dx in (0, 1))
-    steepest = cv2.dilate(length(*slopes), np.ones((3, 3), np.uint8))
-    return cv2.blur((1 - 1.25 * steepest).clip(0, 1), (3, 3))
+def in_plane(field: Field, least_slope: float = 0.08) -> Field:
+    """The signed distance to where the field is zero, measured within the plane.
+
+    Layers drawn by it stay thin lines where a surface grazes the plane, much as they do in a thick slice.
+    """
+    slopes = (cv2.Sobel(field, -1, dx, 1 - dx, ksize=1, scale=0.5) for dx in (0, 1))
+    distance: Field = field / np.maximum(length(*slopes), least_slope)
+    return distance
 
 
 class Waves:
     """A seeded field of unit variance: plane waves of about one wavelength, in random directions."""
 
     def __init__(self, random: np.random.Generator, wavelength: float, count: int = 8) -> None:
-        self._stride = int(np.clip(wavelength / 4.5, 1, 16))
+        self._stride = int(np.clip(wavelength / 6, 1, 16))
         directions = random.normal(size=(count, 3))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         numbers = 2 * np.pi / wavelength * random.uniform(0.7, 1.35, (count, 1))
@@ -83,17 +86,7 @@ class Waves:
 
     def __call__(self, points: Points) -> Field:
         """On a grid of points about 1 mm apart. Being smooth, it is computed at a few and interpolated."""
-        x, y, z = (p[:: self._stride, :: self._stride] for p in points)
-        field = np.cos(self._angles((x, y, z))).sum(axis=0) * (2 / len(self._phases)) ** 0.5
-        return cv2.resize(field.reshape(x.shape), points[0].shape[::-1], interpolation=cv2.INTER_CUBIC)
-
-    def distance_to_zero(self, points: Points) -> Field:
-        """The zero set of such a field winds as sulci do."""
-        angles = self._angles(points)
-        steepness = np.linalg.norm(self._vectors.T @ np.sin(angles), axis=0)
-        distance: Field = np.abs(np.cos(angles).sum(axis=0)) / (0.6 * steepness + 0.4 * steepness.mean())
-        return distance.reshape(points[0].shape)
-
-    def _angles(self, points: Points) -> Field:
-        angles: Field = self._vectors @ np.stack(points).reshape(3, -1) + self._phases
-        return angles
+        few = np.stack([p[:: self._stride, :: self._stride] for p in points])
+        field = np.cos(self._vectors @ few.reshape(3, -1) + self._phases).sum(axis=0)
+        field = field.reshape(few.shape[1:]) * (2 / len(self._phases)) ** 0.5
+        return cv2.resize(field, points[0].shape[::-1], interpolation=cv2.INTER_CUBIC)
