@@ -25,7 +25,7 @@ class Grid(StrEnum):
 
 Manifests = Annotated[
     list[Path],
-    typer.Argument(metavar="MANIFEST...", help="CSV manifests, or folders that hold normal/ and abnormal/."),
+    typer.Argument(metavar="MANIFEST", help="CSV manifests, or folders that hold normal/ and abnormal/."),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="Seeds the folds and every sample.")]
 Q = Annotated[

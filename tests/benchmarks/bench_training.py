@@ -1,6 +1,7 @@
 """How `train` grows from 1,000 slices to 10,000, in time and in memory."""
 
 import contextlib
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,14 +22,17 @@ SLICES_A_PATIENT = 10
 
 
 def write_pictures(folder, count):
-    """Synthetic heads, shifted and scaled so that no two pictures are the same."""
+    """Synthetic heads, shifted and scaled to a thousand different pictures, which then repeat."""
     random, rows = np.random.default_rng(0), []
     for row in range(count):
         patient, index = divmod(row, SLICES_A_PATIENT)
+        rows.append([f"{row}.png", cohort.LABELS[patient % 2], f"P{patient}"])
+        if row >= 1000:
+            shutil.copyfile(folder / f"{row % 1000}.png", folder / f"{row}.png")
+            continue
         pixels = cohort.head(patient % 20).volume.pixels[5 + index] * random.uniform(0.8, 1.1)
         pixels = np.roll(np.pad(pixels, 32), random.integers(-8, 9, 2), (0, 1)).clip(0, 255).astype(np.uint8)
         Image.fromarray(pixels).save(folder / f"{row}.png", compress_level=1)
-        rows.append([f"{row}.png", cohort.LABELS[patient % 2], f"P{patient}"])
     return rows
 
 
@@ -48,6 +52,7 @@ def measured(*arguments):
 
 
 def run(method="paper"):
+    """The regional method takes many minutes at this size, so it is timed only when asked for."""
     rows = np.random.default_rng(0).normal(size=(100_000, 16))
     labels = np.linalg.norm(rows, axis=1) > 4
     fits = interleave(

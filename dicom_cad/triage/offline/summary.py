@@ -92,19 +92,20 @@ def evaluation_lines(evaluation: Evaluation) -> list[str]:
 
 
 def training_lines(model: Model, notes: Sequence[str]) -> list[str]:
-    figures, thresholds = model.card["validation"], model.thresholds
+    lower, upper = model.thresholds.lower, model.thresholds.upper
+    lines = [
+        f"SHA-256 {model.identity.sha256}",
+        f"Normal below a probability of {lower:.3f}, Abnormal from {upper:.3f}",
+    ]
+    for key, unit in (("validation", "case"), ("validation_of_pictures", "picture")):
+        if figures := model.card.get(key):
+            lines += ["", f"Cross-validated by {figures['split']}: {population(figures, unit)}"]
+            lines += verdict_lines(figures)
     try:
         require_validated(model)
     except DicomCadError as error:
         notes = [*notes, str(error)]
-    return [
-        f"SHA-256 {model.identity.sha256}",
-        f"Normal below a probability of {thresholds.lower:.3f}, Abnormal from {thresholds.upper:.3f}",
-        "",
-        f"Cross-validated by {figures['split']}: {population(figures, 'case')}",
-        *verdict_lines(figures),
-        *note_lines(notes),
-    ]
+    return [*lines, *note_lines(notes)]
 
 
 def note_lines(notes: Sequence[str]) -> list[str]:

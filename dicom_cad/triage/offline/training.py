@@ -64,15 +64,16 @@ def _train_paper(
     result = paper_training.cross_validate(table, recipes, split, seed, progress)
     fitted = paper_training.fit(table, rows, recipes, seed)
     card = {
-        "method": "Wavelet packets, Tsallis entropy and GEPSVM on whole slices",
-        "parameters": fitted.recipe.parameters,
-        "training_data": {
+        "method": "paper",
+        "description": "Wavelet packet entropies of whole slices, classified by a GEPSVM",
+        "parameters": fitted.recipe.parameters | {"seed": seed},
+        "training": {
             "cases": len(table.entries),
+            "abnormal": sum(bool(entry.abnormal) for entry in table.entries),
             "slices": len(rows),
             "patients": len({entry.patient for entry in table.entries}) if split == "patient" else None,
-            "cases_by_site": Counter(entry.site or "not given" for entry in table.entries),
+            "sites": Counter(entry.site for entry in table.entries if entry.site),
         },
-        "seed": seed,
         "validation": {"split": split, **result.figures},
     }
     return fitted.header() | {"name": "paper", "card": card}, fitted.arrays()
