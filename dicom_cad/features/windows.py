@@ -114,7 +114,7 @@ def _halved(image: NDArray[Any]) -> Grey:
     return np.asarray(cv2.resize(image, (len(image) // 2,) * 2))
 
 
-def _packet_histograms(grey: Grey) -> NDArray[np.uint64]:
+def _packet_histograms(grey: NDArray[Any]) -> NDArray[np.uint64]:
     """(16 sub-bands, grid cells): the histogram of the 6 by 6 coefficients in each window of 24 pixels."""
     bands = haar_packets(grey) + _MAX_SUM
     counts = _DETAIL_BINS.take(bands)
@@ -125,7 +125,7 @@ def _packet_histograms(grey: Grey) -> NDArray[np.uint64]:
         counts[:, 1:] += cells[:, :-1]
         counts[:, :-1] += cells[:, 1:]
         counts = counts.swapaxes(1, 2)
-    return counts.reshape(len(bands), -1)
+    return np.asarray(counts.reshape(len(bands), -1))
 
 
 def _entropies(histograms: NDArray[np.uint64], cells: NDArray[np.intp]) -> Floats:
@@ -134,7 +134,7 @@ def _entropies(histograms: NDArray[np.uint64], cells: NDArray[np.intp]) -> Float
 
 
 def _contrast_maps(grey: NDArray[Any]) -> list[NDArray[Any]]:
-    """What tells a lesion from fluid and cortex. Opening removes sulci, and leaves what is bright and thick."""
+    """What tells a lesion from fluid and cortex. Opening leaves only what is both bright and thick."""
     without_sulci = cv2.morphologyEx(grey, cv2.MORPH_OPEN, _SMALL_DISC)
     median = cv2.medianBlur(grey, 5)
     mirror = cv2.flip(median, 1)
@@ -156,7 +156,7 @@ def _contrast_maps(grey: NDArray[Any]) -> list[NDArray[Any]]:
 
 
 def _pooled(maps: Floats, pool: Floats) -> Floats:
-    """(maps, grid cells): the brain's share of each window, then the root of each map's mean over that brain."""
+    """(maps, grid cells): the brain's share of each window, then the root of each map's mean there."""
     across = (maps.reshape(-1, 2 * GRID) @ pool.T).reshape(len(maps), -1, GRID)
     pooled = (pool @ across).reshape(len(maps), -1)
     # Where a window holds no brain, its brightness tends to that of tissue.

@@ -10,7 +10,7 @@ _NECK_MM = 5.5
 """The half width of the widest bridge between the brain and the scalp or the orbits that is cut."""
 _SCALP_MM = 14
 _ORBIT_MM = 22
-"""With a skull, the brain's core lies deeper in the head than the first, and reaches deeper than the second."""
+"""Under a skull, the brain's core lies deeper than the first, and reaches deeper than the second."""
 
 
 def brain_mask(
@@ -65,7 +65,7 @@ def _deep_parts(core: NDArray[np.bool_], depth: NDArray[np.uint8]) -> NDArray[np
     count, labels = cv2.connectedComponents((core & (depth > _SCALP_MM)).view(np.uint8))
     keep = np.bincount(labels[depth > _ORBIT_MM], minlength=count) > 0
     keep[0] = False
-    return np.asarray(keep.take(labels))
+    return np.asarray(keep.take(labels.astype(np.intp)))
 
 
 def _central_parts(core: NDArray[np.bool_], mm: float) -> NDArray[np.bool_]:

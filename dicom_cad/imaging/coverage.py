@@ -50,7 +50,9 @@ def coverage(head: Head) -> Coverage:
 def _skull_mm(head: Head, index: int) -> float:
     """The thickness of scalp and skull: next to nothing if they have been stripped."""
     brain = head.brain[index].view(np.uint8)
-    return float(np.median(head.depth[index][brain > cv2.erode(brain, None, borderValue=0)]))
+    return float(
+        np.median(head.depth[index][brain > cv2.erode(brain, np.ones((3, 3), np.uint8), borderValue=0)])
+    )
 
 
 def _tissue_cm2(head: Head, index: int, skull_mm: float, from_row: int) -> float:

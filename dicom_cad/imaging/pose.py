@@ -11,7 +11,7 @@ _KEY_SLICES = 3
 def upright(
     stack: NDArray[np.float32], outline: NDArray[np.bool_], heights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """(slices, 2, 3) maps onto the stack from offsets to the head's centre, in pixels, with the midline at x = 0.
+    """(slices, 2, 3) maps from pixel offsets about the head's centre, with the midline at x = 0.
 
     `stack` is scaled so that tissue is about 1. The midline is the axis of greatest left-right symmetry. It
     may drift from slice to slice, as it does when the head leans towards a shoulder.

@@ -1,6 +1,7 @@
 """Checks the pixels, whatever the header says: is this a head, and can it be judged as a T2 image?"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -55,7 +56,7 @@ def inspect(head: Head) -> Inspection:
         return Inspection(unreadable="The images have heavy ghosting or noise, as from motion.")
     if _lacks_bright_fluid(head, measures):
         return Inspection(
-            unreadable="The fluid is not bright as it is on T2: the images look like FLAIR or T1, or are saturated."
+            unreadable="Fluid is not bright: the images look like FLAIR or T1 and not T2, or are saturated."
         )
     return Inspection()
 
@@ -72,7 +73,7 @@ def _not_a_head(head: Head, measures: Measures) -> str | None:
 
 
 def _lacks_bright_fluid(head: Head, measures: Measures) -> bool:
-    """On T2 the brightest parts stand further from tissue than the darkest. One slice may hold little fluid."""
+    """On T2 the brightest parts stand further from tissue than the darkest. A slice may hold less fluid."""
     return (
         measures.brightest < (1.55 if len(head.pixels) > 1 else 1.38)
         and measures.brightest * measures.darkest < 1.03
@@ -112,7 +113,7 @@ def _measure_slice(
     ]
 
 
-def _ghosts(smooth: NDArray[np.floating], brain: NDArray[np.uint8]) -> float:
+def _ghosts(smooth: NDArray[Any], brain: NDArray[np.uint8]) -> float:
     """Motion repeats the head along one axis. The front is left out, since the face is there."""
     left, top, width, length = cv2.boundingRect(brain)
     margin = round(24 / MM_PER_PIXEL)

@@ -1,4 +1,4 @@
-"""Estimates the smooth gain that the receive coil lays over the brain."""
+"""Removes the smooth gain that the receive coil lays over the brain."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,9 @@ _TISSUE_SPREAD = 0.3
 
 
 def flatten(stack: NDArray[np.float32], inside: NDArray[np.bool_], heights: NDArray[np.float64]) -> None:
-    """Divides the stack, in place, by the level of tissue: a quadratic in log intensity, robustly fitted `inside`.
+    """Divides the stack, in place, by the level of the tissue `inside`.
 
-    A field this stiff cannot absorb a lesion.
+    That is a robustly fitted quadratic in log intensity: a field too stiff to absorb a lesion.
     """
     sparse = (slice(None), slice(None, None, _STRIDE), slice(None, None, _STRIDE))
     slices, rows, columns = np.nonzero(inside[sparse] & (stack[sparse] > 0.4))

@@ -38,7 +38,7 @@ class Survey:
         pixels = np.stack(
             [cv2.resize(warp(image, doubled, 2 * _SIZE, air), (_SIZE, _SIZE)) for image in stack]
         )
-        pixels -= air
+        pixels = pixels.astype(np.float32) - np.float32(air)
         level = _rough_tissue_level(pixels)
         outline = _outlines(pixels > 0.35 * level)
         levels = level * slice_gains(pixels, outline)
@@ -54,7 +54,7 @@ def sparse(stack: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _rough_tissue_level(pixels: NDArray[np.float32]) -> float:
-    """The median of what stands out from the air, in the middle of the fullest slices. Infinite if nothing does."""
+    """The median of what stands out from the air in the middle of the fullest slices, or else infinity."""
     middle = pixels[:, _SIZE // 4 : -_SIZE // 4, _SIZE // 4 : -_SIZE // 4]
     fullness = middle.mean(axis=(1, 2))
     if fullness.max() <= 1e-5 * np.abs(pixels).max() or not np.ptp(pixels):

@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -18,6 +18,7 @@ from dicom_cad.triage.models import Evidence, Model
 
 logger = logging.getLogger(__name__)
 
+_LEAST_SLICES = 4
 _PLACES = {
     Side.LEFT: "on the patient's left",
     Side.RIGHT: "on the patient's right",
@@ -77,6 +78,9 @@ def _analyse(scan: Scan, model: Model) -> Analysis:
         return Analysis(_unscored(Verdict.SKIPPED, inspection.not_a_head, model), head)
     if inspection.unreadable:
         return Analysis(_unscored(Verdict.UNDETERMINED, inspection.unreadable, model), head)
+    if len(scan.volume.pixels) < _LEAST_SLICES and not head.is_picture:
+        reason = f"The series has too few slices to judge: {len(scan.volume.pixels)}."
+        return Analysis(_unscored(Verdict.UNDETERMINED, reason, model), head)
 
     evidence = model.examine(scan.volume, head)
     if not 0 <= evidence.probability <= 1:

@@ -57,8 +57,8 @@ def load_model(path: Path | None = None) -> Model:
         method = model_file.header["method"]
         if method not in METHODS:
             raise DicomCadError(
-                f"The model file {path} uses the method {str(method)[:40]!r}, which this dicom-cad does not know. "
-                "Upgrade dicom-cad, or train the model again."
+                f"The model file {path} uses the method {str(method)[:40]!r}, which this dicom-cad "
+                "does not know. Upgrade dicom-cad, or train the model again."
             )
         model: Model = import_module(METHODS[method]).from_file(model_file)
     return model

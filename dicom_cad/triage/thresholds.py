@@ -23,7 +23,7 @@ class Thresholds:
 
 
 def set_thresholds(probabilities: ArrayLike, abnormal: ArrayLike) -> Thresholds:
-    """From out-of-fold probabilities: few abnormal cases fall below the lower, few normal ones above the upper.
+    """Out of fold, few abnormal cases fall below the lower, and few normal ones above the upper.
 
     A miss costs more than a false alarm, so it is allowed less often. Where the classes separate, the limits
     keep a band of doubt, since new scans separate less well.

@@ -61,9 +61,8 @@ class Detector:
         return np.minimum(heat, 1)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        return {"mean": self.mean, "projection": self.projection, "link": self.link} | self.planes.to_arrays(
-            "planes_"
-        )
+        planes = self.planes.to_arrays("planes_")
+        return {"mean": self.mean, "projection": self.projection, "link": self.link, **planes}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
@@ -76,7 +75,7 @@ class Detector:
 
 
 def persistent(heat: Floats, heights: NDArray[np.float64]) -> Floats:
-    """The heat that also holds on a slab about 5 mm away: a lesion has depth, and a chance likeness has none."""
+    """Lowers heat that no slab about 5 mm away shares: a lesion has depth, a chance likeness has none."""
     if len(heat) == 1:
         return heat
     step = max(float(np.median(np.diff(heights))), 1)

@@ -73,7 +73,7 @@ def prepare(case: Case, seed: int, effort: float) -> Example:
 
 
 def _views_per_slab(case: Case, head: Head) -> float:
-    """Healthy heads are scarce and matter most. So do skulls, which new scans have and stripped brains lack."""
+    """Healthy heads are scarce and matter most, then heads with a skull, as new scans have."""
     if not case.abnormal:
         return 3 if head.is_picture else 14
     has_skull = np.count_nonzero(head.depth > 2) > 1.25 * np.count_nonzero(head.brain)

@@ -1,7 +1,6 @@
 """Fits the detector to prepared cases."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +38,7 @@ def fit_detector(examples: Sequence[Example], seed: int) -> Detector:
 
 
 def _self_labelled(example: Example, detector: Detector) -> list[Labelled]:
-    """Where an abnormal case is hottest counts as a lesion, if it is hot at all. Its quiet slabs count as clear."""
+    """An abnormal case's hottest windows are lesions, if they are hot at all. Its quiet slabs are clear."""
     windows, samples = example.windows, example.samples
     heat = detector.heat(windows)
     lasting = persistent(heat, windows.heights)[windows.cells]

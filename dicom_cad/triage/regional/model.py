@@ -33,7 +33,7 @@ NOT_LOOKED_FOR = (
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """A slope and an intercept from a map's peak to the log odds of abnormal, for one slice and for a series."""
+    """The slope and intercept from a map's peak to the log odds of abnormal."""
 
     for_slice: NDArray[np.float64]
     for_series: NDArray[np.float64]

@@ -53,7 +53,7 @@ def train(
     probabilities, calls = judge(examples, peaks, calibration)
     card = {
         "method": "regional",
-        "description": "Wavelet packet entropies, brightness and symmetry of each window, classified by a kernel GEPSVM",
+        "description": "A kernel GEPSVM on the packet entropies, brightness and symmetry of each window",
         "parameters": {"centres": fitting.CENTRES, "planes": fitting.PLANES, "seed": seed},
         "training": {
             "cases": len(entries),
@@ -154,7 +154,7 @@ def _folds(entries: Sequence[Entry], count: int, seed: int) -> tuple[str, list[F
 
 
 def _out_of_fold(examples: Sequence[Example], folds: Sequence[Fold], seed: int, step: _Steps) -> list[Peaks]:
-    peaks = {}
+    peaks: dict[int, Peaks] = {}
     for training, test in folds:
         detector = fitting.fit_detector([examples[i] for i in training], seed)
         peaks |= {i: peaks_of(examples[i], detector) for i in test.tolist()}
