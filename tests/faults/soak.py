@@ -1,0 +1,68 @@
+"""A long run of ordinary traffic, with what each process holds read at rest after every tenth of it."""
+
+import random
+
+import psutil
+
+from dicom_cad.simulator.study import StudyOptions, make_study
+from tests import usage, wire
+from tests.faults import rig
+from tests.traffic import Destination, Template, push
+
+FULL = {"series": 2000}
+MUST_BE_ZERO = ("readings that grew", "lost", "duplicated", "wrong verdict", "crashes", "leaks")
+
+MEASURES = {
+    "MB": lambda process: round(process.memory_info().rss / usage.MB),
+    "threads": psutil.Process.num_threads,
+    "descriptors": lambda process: process.num_handles() if psutil.WINDOWS else process.num_fds(),
+}
+SLACK = {"MB": 15, "threads": 4, "descriptors": 6}
+"""Pools of threads, connections and memory fill as they are first needed."""
+_IN_FLIGHT = 4
+
+
+def readings(node):
+    usage.wait_until_idle(node.process.pid, 0.2)
+    return {
+        (role, unit): max(map(measure, processes))
+        for role, processes in node.processes().items()
+        for unit, measure in MEASURES.items()
+        if processes
+    }
+
+
+def visit_in_passing(node):
+    """A monitor's echo, a load balancer's probe, and a caller that is not in the peer table."""
+    with wire.Association(node.port, node.ae_title, "SCANNER") as association:
+        assert association.echo() == 0
+        association.release()
+    wire.connect(node.port).close()
+    with wire.Link(wire.connect(node.port)) as link:
+        link.send(wire.request(node.ae_title, "STRANGER", [(wire.VERIFICATION, wire.IMPLICIT)]))
+        assert link.read()[0] == wire.REJECT
+
+
+def run(folder, seed, series, stops=10):
+    rng, sent, history = random.Random(seed), [], []
+    whole_study = Template(make_study(rig.small_head(False), StudyOptions(**rig.PATIENT)).datasets)
+    with Destination() as destination, rig.node_for(folder, [destination], quiet_seconds=2) as node:
+        for stop in range(1, stops + 1):
+            while len(sent) < series * stop // stops:
+                lesion = rng.random() < 0.3
+                study = (whole_study if not lesion and rng.random() < 0.2 else rig.template(lesion)).fresh()
+                push(study.objects, node.port, node.ae_title)
+                study.objects.clear()
+                sent.append((study, lesion))
+                visit_in_passing(node)
+                destination.wait_until(lambda: len(sent) - len(destination.reported) < _IN_FLIGHT, 30)
+            rig.settle(node)
+            history.append(readings(node))
+        counts = rig.count_results(destination, sent)
+        counts["crashes"], counts["leaks"] = rig.count_crashes(node), rig.count_leaks(node)
+        rig.keep_log(node)
+    for role, unit in history[-1]:
+        values = [reading[role, unit] for reading in history]
+        counts["readings that grew"] += values[-1] > max(values[: stops // 5 + 1]) + SLACK[unit]
+        counts[f"{role}, {unit}"] = values
+    return counts
