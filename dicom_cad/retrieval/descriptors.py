@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,14 +12,13 @@ from dicom_cad.errors import DicomCadError
 from dicom_cad.features import keypoints, zernike
 from dicom_cad.features.contrast import enhanced
 from dicom_cad.imaging.head import Head, normalise
-from dicom_cad.imaging.pose import outlines
-from dicom_cad.imaging.slices import field_of_view, resample
+from dicom_cad.imaging.slices import plain_slices
 from dicom_cad.imaging.volume import Volume
 from dicom_cad.retrieval import lesion
+from dicom_cad.retrieval.thumbnail import head_thumbnail
 from dicom_cad.triage.assess import heat_on_head
 from dicom_cad.triage.assessment import HeatMap
-
-THUMBNAIL_SIDE = 160
+from dicom_cad.triage.regional.model import FEATURES_VERSION
 
 
 @runtime_checkable
@@ -65,15 +63,8 @@ class KeySlice:
         return lesion.describe_lesion(head.pixels[slab], head.brain[slab], heat)
 
     def thumbnail(self) -> bytes:
-        """A JPEG of the head alone: what lies around it may be a burned-in name."""
-        to_source, _ = field_of_view(self._volume, THUMBNAIL_SIDE)
-        small = resample(self._pixels[None], to_source, THUMBNAIL_SIDE, float(self._pixels.min()))
-        image = enhanced(small[0], THUMBNAIL_SIDE)
-        # Writing is thinner than a head, so it is rubbed out before the head's outline is looked for.
-        solid = cv2.morphologyEx(image, cv2.MORPH_OPEN, np.ones((5, 5), np.uint8)).astype(np.float32)
-        inside = outlines(solid[None], 0.4 * solid[solid >= solid.mean()].mean())[0]
-        inside = cv2.dilate(inside.view(np.uint8), np.ones((7, 7), np.uint8))
-        return cv2.imencode(".jpg", image * inside, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
+        alone = replace(self._volume, pixels=self._pixels[None] - self._pixels.min())
+        return head_thumbnail(plain_slices(alone).pixels[0])
 
 
 @dataclass(frozen=True)
@@ -81,8 +72,8 @@ class Descriptor:
     describe: Callable[[KeySlice], NDArray[Any]]
     """Gives `width` numbers, or as many for each keypoint."""
     width: int
-    version: int = 1
-    """Raised whenever the numbers change their meaning, so that a library of the old ones is refused."""
+    version: str = "1"
+    """Changed whenever the numbers change their meaning, so that a library of the old ones is refused."""
     has_keypoints: bool = False
     classifier: str = "elm"
     """The default for it."""
@@ -106,6 +97,7 @@ DESCRIPTORS = {
     "lesion": Descriptor(
         KeySlice.lesion_values,
         sum(lesion.PARTS.values()),
+        version=f"1.{FEATURES_VERSION}",
         classifier="kernel",
         parts=tuple(lesion.PARTS.values()),
     ),

@@ -79,6 +79,7 @@ def evaluate(
         for split, owner in owners.items()
     ]
     rows = [row for found in spread(_Job.run, jobs, "Cross-validating", progress) for row in found]
+    rows.sort(key=lambda row: (list(PAIRINGS).index(row["descriptor"]), row["classifier"] == "dnn"))
     for row in rows:
         row["query_seconds"] += float(np.median([case.seconds[row["descriptor"]] for case in cases]))
     return rows

@@ -67,8 +67,8 @@ def fit_ranker(
     codes = np.array([classes.index(name) for name in diagnoses[taught]], np.intp)
     inputs, patients, centres = vectors[taught], patients[taught], None
     if classifier == "kernel":
-        weights = kernel.feature_weights(inputs, codes, patients, descriptor.parts or (vectors.shape[1],))
-        projection = kernel.principal_axes(vectors, weights)
+        weights = kernel.relevance(inputs, codes, patients)
+        projection = kernel.projection(vectors, weights, descriptor.parts or (vectors.shape[1],))
         space = Space(space.mean, space.deviation, space.words, projection)
         centres = inputs @ projection
         inputs = gaussian_kernel(centres, centres)

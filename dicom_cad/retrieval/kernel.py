@@ -1,4 +1,4 @@
-"""The default classifier: kernel ridge regression, on a distance whose parts the library itself weighs."""
+"""The default classifier: kernel ridge regression, on a distance that the library's own cases shape."""
 
 from collections.abc import Sequence
 
@@ -8,39 +8,47 @@ from numpy.typing import NDArray
 from dicom_cad.learning.network import Layer
 from dicom_cad.retrieval.ranking import Vectors
 
-AXES = 64
-RIDGE = 1.0
-GAMMA = 0.5
+Codes = NDArray[np.intp]
+Patients = NDArray[np.str_]
+
+AXES = 96
+RIDGE = 0.2
+_MEAN_SQUARED_DISTANCE = 0.5
+"""Between two cases. It sets the kernel's width."""
+_LEAST_RELEVANCE = 0.02
 
 
-def feature_weights(
-    vectors: Vectors, codes: NDArray[np.intp], patients: NDArray[np.str_], parts: Sequence[int]
-) -> Vectors:
-    return np.repeat(np.sqrt(GAMMA / (2 * len(parts) * np.array(parts))), parts).astype(np.float32)
+def relevance(vectors: Vectors, codes: Codes, patients: Patients) -> NDArray[np.floating]:
+    """For each standardised number, about the share of its variance that the diagnosis explains."""
+    if not len(codes):
+        return np.ones(vectors.shape[1])
+    members = np.eye(codes.max() + 1)[codes].T * _case_weights(codes, patients)
+    shares = members.sum(axis=1) / members.sum()
+    means = members @ vectors / members.sum(axis=1, keepdims=True)
+    return np.asarray(shares @ (means - shares @ means) ** 2 + _LEAST_RELEVANCE)
 
 
-def principal_axes(vectors: Vectors, weights: Vectors) -> Vectors:
-    """A projection that applies the weights and keeps the directions in which the cases differ most."""
-    weighted = vectors * weights
-    _, axes = np.linalg.eigh(weighted.T @ weighted)
-    return np.asarray(weights[:, None] * axes[:, -AXES:], np.float32)
+def projection(vectors: Vectors, weights: NDArray[np.floating], parts: Sequence[int]) -> Vectors:
+    """Weighs the numbers, so that a part gains nothing by having many, and keeps their principal axes."""
+    squares = weights / np.repeat(parts, parts)
+    scales = np.sqrt(squares * _MEAN_SQUARED_DISTANCE / (2 * squares.sum()))
+    scaled = vectors * scales
+    _, axes = np.linalg.eigh(scaled.T @ scaled)
+    return np.asarray(scales[:, None] * axes[:, -AXES:], np.float32)
 
 
-def ridge_layer(
-    gram: Vectors, codes: NDArray[np.intp], patients: NDArray[np.str_], rows: NDArray[np.bool_]
-) -> Layer:
+def ridge_layer(gram: Vectors, codes: Codes, patients: Patients, rows: NDArray[np.bool_]) -> Layer:
     """From the kernel against every case to each class's score, learned from `rows` alone."""
     targets = np.eye(codes.max() + 1)[codes[rows]]
+    weights = _case_weights(codes[rows], patients[rows])
     layer = np.zeros((len(codes) + 1, targets.shape[1]), np.float32)
-    weights = case_weights(codes[rows], patients[rows])
     layer[-1] = np.average(targets, 0, weights)
-    layer[:-1][rows] = np.linalg.solve(
-        gram[np.ix_(rows, rows)] + np.diag(RIDGE / weights), targets - layer[-1]
-    )
+    system = gram[np.ix_(rows, rows)] + np.diag(RIDGE / weights)
+    layer[:-1][rows] = np.linalg.solve(system, targets - layer[-1])
     return layer
 
 
-def case_weights(codes: NDArray[np.intp], patients: NDArray[np.str_]) -> NDArray[np.float64]:
+def _case_weights(codes: Codes, patients: Patients) -> NDArray[np.float64]:
     """One patient's many slices, and one diagnosis's many patients, count for less than their number."""
     _, owners, counts = np.unique(patients, return_inverse=True, return_counts=True)
     weights = counts[owners] ** -0.5

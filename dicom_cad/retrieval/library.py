@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from dicom_cad.errors import DicomCadError
@@ -140,7 +141,7 @@ class Library:
         described = None
         if not known:
             key_slice = self._key_slice(recipe, volume, assessment)
-            described = DESCRIPTORS[recipe.descriptor].describe(key_slice), key_slice.thumbnail()
+            described = _described(recipe, key_slice), key_slice.thumbnail()
         with self._open(write=True) as held:
             known = held.case(identity.case_id)
             if not known:
@@ -213,7 +214,7 @@ class Library:
         key_slice = self._key_slice(recipe, volume, assessment)
         if snapshot is None:
             return [], key_slice
-        values = DESCRIPTORS[recipe.descriptor].describe(key_slice)
+        values = _described(recipe, key_slice)
         distances = snapshot.index.distances(values, distance, own[0] if own else None)
         rows: list[int] = snapshot.index.nearest(distances, k, own).tolist()
         return [Match(*snapshot.labels[row], float(distances[row])) for row in rows], key_slice
@@ -269,6 +270,13 @@ def volume_of(scan: Scan) -> Volume:
 def check_choice(what: str, name: str | None, known: Collection[str]) -> None:
     if name is not None and name not in known:
         raise DicomCadError(f"There is no {what} named {name!r}. There are: {', '.join(known)}.")
+
+
+def _described(recipe: Recipe, key_slice: KeySlice) -> NDArray[Any]:
+    values = DESCRIPTORS[recipe.descriptor].describe(key_slice)
+    if not np.isfinite(values).all():  # one such case would spoil all that the library learns
+        raise CaseError("The image cannot be described: its values are out of range.")
+    return values
 
 
 def _prepare_fit(held: Store) -> Callable[[], Ranker]:

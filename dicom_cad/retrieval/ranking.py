@@ -17,8 +17,8 @@ _BATCH = 1024
 """Rows worked on at a time: few enough to stay in the processor's cache."""
 _OUTLIER = 4
 """Standard deviations. One wild number must not outweigh the rest."""
-_DOUBT = 0.5
-"""The kernel's scores fall short of the best by up to about 1. This much counts as wholly unlikely."""
+_RULED_OUT = 0.25
+"""A diagnosis whose kernel score falls this far short of the best counts as wholly unlikely."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,19 +117,18 @@ class Index:
     def distances(
         self, descriptor: NDArray[Any], metric: str, patient: str | None = None
     ) -> NDArray[np.floating]:
-        """To every case: 0 to 1 for how unlike it looks, plus 0 to 1 for how unlikely its diagnosis is."""
+        """To every case. `patient` is the query's, if the library knows them."""
         (vector,) = self.ranker.space.place([descriptor])
-        apart = np.concatenate([DISTANCES[metric](batch, vector) for batch in self._batches])
-        unlike = apart / (1 + apart)
+        apart: Vectors = np.concatenate([DISTANCES[metric](batch, vector) for batch in self._batches])
         if not self.ranker.classes:
-            return unlike
+            return apart
         scores = self.ranker.scores(vector, patient)
-        # The last entry serves the diagnoses too rare to be learned.
+        # What is appended serves the diagnoses too rare to be learned.
         if self.ranker.centres is None:
-            unlikely = np.append(scores < scores.max(), True)
-            return np.asarray(unlike + unlikely[self._classes])
-        unlikely = np.minimum((scores.max() - np.append(scores, 0)) / _DOUBT, 1).clip(0)
-        return np.asarray(unlike * (1 + unlikely[self._classes]))
+            # As in the paper: the named class comes first, under 1, and the rest from 1 to 2.
+            return np.asarray(apart / (1 + apart) + np.append(scores < scores.max(), True)[self._classes])
+        unlikely = np.append(np.minimum((scores.max() - scores) / _RULED_OUT, 1), 0.5)
+        return np.asarray(apart * (1 + unlikely[self._classes]))
 
     def nearest(
         self, distances: NDArray[np.floating], k: int, without: Iterable[str] = ()

@@ -46,7 +46,7 @@ class Recipe:
     """How a library describes and classifies its cases. It is fixed when the library is created."""
 
     descriptor: str
-    descriptor_version: int
+    descriptor_version: str
     classifier: str
     model_sha256: str
 
