@@ -21,7 +21,7 @@ def wait_until(condition, what, timeout=60):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Timed out waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value
 
 

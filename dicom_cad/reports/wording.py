@@ -18,7 +18,7 @@ NORMALITY = {
     Verdict.ABNORMAL: "Abnormal",
     Verdict.UNDETERMINED: "Normality Undetermined",
 }
-_NEVER_EXCLUDED = ("acute infarct", "haemorrhage", "small lesions")
+_NOT_EXCLUDED = "acute infarct, haemorrhage and small lesions are not excluded"
 _PLACE = {
     Side.LEFT: "on the patient's left",
     Side.RIGHT: "on the patient's right",
@@ -67,8 +67,7 @@ def conclusion(scan: Scan, assessment: Assessment) -> str:
     inside = f" in {series}" if series else ""
     if assessment.verdict is Verdict.NORMAL:
         alone = " on this one slice" if scan.volume and scan.volume.is_picture else inside
-        unseen = _join(_NEVER_EXCLUDED)
-        return f"Normal: no large T2 lesion found{alone}{sure}; {unseen} are not excluded."
+        return f"Normal: no large T2 lesion found{alone}{sure}; {_NOT_EXCLUDED}."
     if assessment.verdict is Verdict.UNDETERMINED:
         about = f" on {series}" if series else ""
         return f"Undetermined: no verdict{about}{sure}. {_sentence(assessment.reason)}".strip()
@@ -120,9 +119,8 @@ def revision(options: Options) -> str:
 
 
 def limits(assessment: Assessment) -> str:
-    known = " ".join(_NEVER_EXCLUDED)
-    unseen = [*_NEVER_EXCLUDED, *(what for what in assessment.not_looked_for if what not in known)]
-    return _sentence(f"{_join(unseen)} are not excluded")
+    unseen = "; ".join(assessment.not_looked_for)
+    return _sentence(_NOT_EXCLUDED) + (f" Not looked for: {unseen}." if unseen else "")
 
 
 def series_number(scan: Scan) -> str:

@@ -38,9 +38,9 @@ def test_the_first_line_says_what_which_side_which_images_and_how_sure(scan):
 
 
 def test_normal_always_says_what_is_not_excluded(scan):
-    lines = dict(report_lines(scan, replace(NORMAL, not_looked_for=("haemorrhage", "atrophy"))))
+    lines = dict(report_lines(scan, replace(NORMAL, not_looked_for=("aneurysms", "atrophy"))))
     assert "acute infarct, haemorrhage and small lesions are not excluded" in lines["Conclusion"]
-    assert lines["Limits"] == "Acute infarct, haemorrhage, small lesions and atrophy are not excluded."
+    assert lines["Limits"].endswith("small lesions are not excluded. Not looked for: aneurysms; atrophy.")
     assert lines["Notice"] == RESEARCH_USE
 
 

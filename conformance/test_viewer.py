@@ -1,0 +1,138 @@
+"""What a radiologist sees in OHIF. Set SCREENSHOTS to a folder to keep the pictures.
+
+One study holds every case, each as a series with its results, because loading the viewer is slow.
+"""
+
+import os
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+from playwright.sync_api import expect
+
+from conformance.ohif import open_viewer
+from dicom_cad.reports.classes import SOP_CLASSES, convert
+from dicom_cad.reports.options import Kind, Options
+from dicom_cad.reports.results import build, build_all
+from dicom_cad.reports.wording import report_lines
+from dicom_cad.simulator.head import Lesion, make_head
+from dicom_cad.simulator.study import StudyOptions, make_series
+from dicom_cad.triage.assess import assess
+from dicom_cad.triage.models import load_model
+from tests.orthanc import Orthanc, wait_until
+from tests.reports.cases import NORMAL, UNDETERMINED, scan_of
+
+STUDY = "1.2.826.0.1.3680043.8.498.5"
+CASES = {
+    "classic": {"side": "left"},
+    "enhanced oblique narrow": {"side": "right", "enhanced": True, "tilt": 14.0, "trim": 24},
+    "classic oblique narrow": {"side": "right", "tilt": 14.0, "trim": 24},
+    "non-square pixels": {"side": "left", "matrix": (256, 192)},
+}
+
+
+class Series:
+    """A head with a lesion, judged by the bundled model. `trim` takes columns off both sides."""
+
+    def __init__(self, number, name, side, enhanced=False, tilt=0.0, trim=0, matrix=(256, 256)):
+        self.name, self.side = name, side
+        head = make_head(1, Lesion(side=side), slices=24, matrix=matrix, tilt=tilt)
+        volume = head.volume
+        steps = volume.orientation[::-1] * np.array(volume.pixel_spacing)[:, None]
+        voxels = np.argwhere(head.lesion_mask)
+        self.lesion = volume.positions[voxels[:, 0]] + voxels[:, 1:] @ steps
+        pixels = volume.pixels[:, :, trim : matrix[1] - trim]
+        volume = replace(volume, pixels=pixels, positions=volume.positions + trim * steps[1])
+        self.images = make_series(volume, StudyOptions(enhanced=enhanced, uid_seed=name))
+        for image in self.images:
+            image.update(
+                {"StudyInstanceUID": STUDY, "SeriesNumber": number, "SeriesDescription": f"AX T2 {name}"}
+            )
+        self.scan = scan_of(self.images)
+        self.assessment = assess(self.scan, load_model())
+        self.results = build_all(self.scan, self.assessment)
+
+
+def without_outlines(series):
+    report = build(Kind.MEASUREMENTS, series.scan, series.assessment, Options(revision=2))
+    report.SeriesDescription = "No outlines"
+    for group in report.ContentSequence[-2].ContentSequence:
+        del group.ContentSequence[-1]
+    return report
+
+
+def screenshot(viewer, name):
+    png = viewer.page.screenshot()
+    if folder := os.environ.get("SCREENSHOTS"):
+        Path(folder, f"{name}.png").write_bytes(png)
+    return np.asarray(Image.open(BytesIO(png)).convert("RGB"))
+
+
+def check_text(viewer, report, lines):
+    viewer.show_series(report.SeriesDescription)
+    for heading, text in lines:
+        expect(viewer.viewport).to_contain_text(f"{heading}: {text}", timeout=60_000)
+    screenshot(viewer, lines[1][1])
+
+
+def check_outline(viewer, series):
+    viewer.show_series(series.results[Kind.MEASUREMENTS].SeriesDescription)
+    on_screen, in_patient = viewer.outline(f"AX T2 {series.name}")
+    picture = screenshot(viewer, series.name)[..., 0]
+    if series.name == "non-square pixels":
+        # OHIF swaps the two spacings here, so the outline has to carry its caution.
+        expect(viewer.viewport).to_contain_text("Viewer may misplace outline")
+        return
+    centre = (in_patient.min(axis=0) + in_patient.max(axis=0)) / 2
+    assert np.linalg.norm(series.lesion - centre, axis=1).min() < 3, series.name
+
+    box = viewer.viewport.bounding_box()
+    middle = box["x"] + box["width"] / 2
+    assert (on_screen[:, 0].mean() > middle) == (series.side == "left"), series.name
+    mirrored = on_screen * (-1, 1) + (2 * middle, 0)
+    inside, opposite = (
+        np.median(picture[cv2.fillPoly(np.zeros_like(picture), [corners.astype(np.int32)], 1) > 0])
+        for corners in (on_screen, mirrored)
+    )
+    assert inside > 1.2 * opposite, f"{series.name}: the outline is not on the bright lesion"
+
+
+def check_key_image(viewer, image):
+    viewer.show_series(image.SeriesDescription)
+    viewer.viewport.get_by_text(image.SeriesDescription).wait_for()
+
+    def shows_the_orange_verdict():
+        red, _, blue = screenshot(viewer, "key image")[:, 300:].astype(int).transpose(2, 0, 1)
+        return (red - blue > 150).sum() > 500
+
+    wait_until(shows_the_orange_verdict, "the key image")
+
+
+def test_ohif_shows_every_verdict_and_draws_the_outline_on_the_lesion(tmp_path):
+    with Orthanc(tmp_path) as pacs, open_viewer(pacs) as viewer:
+        cases = [Series(number, name, **how) for number, (name, how) in enumerate(CASES.items(), 1)]
+        first = cases[0]
+        assessments = first.assessment, NORMAL, UNDETERMINED
+        # One verdict in each SR class.
+        reports = [
+            convert(build(Kind.REPORT, first.scan, assessment), sop_class)
+            for assessment, sop_class in zip(assessments, SOP_CLASSES[Kind.REPORT], strict=True)
+        ]
+        broken = without_outlines(first)
+        pacs.upload([*reports, broken, first.results[Kind.KEY_IMAGE]])
+        for series in cases:
+            pacs.upload([*series.images, series.results[Kind.MEASUREMENTS]])
+
+        viewer.open_study(STUDY)
+        for report, assessment in zip(reports, assessments, strict=True):
+            check_text(viewer, report, report_lines(first.scan, assessment))
+        for series in cases:
+            check_outline(viewer, series)
+        check_key_image(viewer, first.results[Kind.KEY_IMAGE])
+        assert viewer.errors() == []
+
+        viewer.show_series(broken.SeriesDescription)
+        wait_until(viewer.errors, "the error toast that shows the check above to work")
