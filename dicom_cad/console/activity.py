@@ -225,5 +225,5 @@ def change_in(weeks: list[dict[str, int]]) -> str:
                 (now[verdict] + before[verdict]) / (n + m),
             )
             if abs(new - old) > max(0.1, 4 * (pooled * (1 - pooled) * (1 / n + 1 / m)) ** 0.5):
-                return f"{verdict} went from {old:.0%} to {new:.0%} in the last {period}"
+                return f"{verdict}: {new:.0%} in the last {period}, from {old:.0%}"
     return ""

@@ -1,0 +1,77 @@
+"""The console's process: its port, TLS, and what it loads."""
+
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+
+import httpx
+import psutil
+import pytest
+
+from dicom_cad.console import server, viewer
+from dicom_cad.errors import DicomCadError
+from dicom_cad.node.application_entity import echo
+from dicom_cad.node.peers import Peer
+from tests.certificates import make_authority
+from tests.console.consoles import TOKENS, LoneConsole
+from tests.needs import free_port
+from tests.running_node import RunningNode, eventually
+
+
+def test_a_busy_port_is_named_and_the_listener_carries_on(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        node = RunningNode(tmp_path, http={"port": port}, analysts=1).start(until="console cannot start")
+        try:
+            (entry,) = node.logged("console cannot start")
+            assert f"port {port}" in entry["error"] and "--http-port" in entry["error"]
+            echo(node.settings, Peer(ae_title=node.ae_title, host="127.0.0.1", port=node.port))
+        finally:
+            node.kill()
+
+
+def test_with_tls_the_cookie_is_secure_and_a_stop_is_prompt(tmp_path):
+    certificate, key, trusted = make_authority(tmp_path).files("console").values()
+    port, stop = free_port(), threading.Event()
+    settings = LoneConsole(tmp_path, {"port": port, "certificate": certificate, "key": key}).settings
+    thread = threading.Thread(target=server.run, args=(settings, stop))
+    thread.start()
+
+    def log_in():
+        try:
+            trust = ssl.create_default_context(cafile=trusted)
+            form = {"token": TOKENS["admin"]}
+            return httpx.post(
+                f"https://127.0.0.1:{port}/login", data=form, verify=trust, trust_env=False, timeout=60
+            )
+        except httpx.ConnectError:
+            return None
+
+    try:
+        assert "Secure" in eventually(log_in).headers["Set-Cookie"]
+    finally:
+        stop.set()
+        thread.join(60)
+    assert not thread.is_alive()
+
+
+def test_bad_tls_files_are_named(tmp_path):
+    settings = LoneConsole(tmp_path, {"port": free_port(), "certificate": __file__, "key": __file__}).settings
+    with pytest.raises(DicomCadError, match="must be PEM files"):
+        server.run(settings, threading.Event())
+
+
+def test_an_unused_console_loads_nothing_heavy():
+    code = "import sys, dicom_cad.console.server, dicom_cad.console.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split()
+    assert not {"numpy", "pydicom", "pynetdicom", "cv2"} & set(loaded)
+
+
+def test_the_viewers_child_ends_when_idle(monkeypatch):
+    monkeypatch.setattr(viewer, "IDLE_SECONDS", 0.5)
+    before = set(psutil.Process().children())
+    viewer.Viewer().warm()
+    (child,) = set(psutil.Process().children()) - before
+    assert eventually(lambda: not child.is_running())

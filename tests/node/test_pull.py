@@ -1,0 +1,209 @@
+"""`pull` against Orthanc, which tells a header's physics in C-FIND, and DCMTK's archive, which does not."""
+
+import json
+import socket
+import subprocess
+from collections import Counter
+from contextlib import contextmanager
+from datetime import date, datetime
+
+import pytest
+import sqlalchemy as sa
+from pydicom import Dataset
+from typer.testing import CliRunner
+
+from dicom_cad.cli.main import app
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.attributes import Attributes
+from dicom_cad.node import data_dir, database
+from dicom_cad.node.application_entity import PeerError
+from dicom_cad.node.pull import LookBack, Options, archive_named
+from dicom_cad.node.pull_search import Wanted
+from dicom_cad.node.settings import load_settings
+from dicom_cad.node.spool import Spool, key_of
+from dicom_cad.node.tables import events
+from dicom_cad.simulator.head import Lesion, make_head
+from dicom_cad.simulator.study import StudyOptions, make_study, write_datasets
+from tests.needs import free_port, program
+from tests.orthanc import Orthanc
+from tests.running_node import RunningNode, eventually
+
+DAYS = {"first": 1, "second": 2, "third": 3, "plain": 9}
+
+
+@pytest.fixture(scope="module")
+def studies():
+    head, made = make_head(0, Lesion(), slices=20, matrix=(128, 128)), {}
+    for name, day in DAYS.items():
+        syntax = {"transfer_syntax": "rle"} if name == "second" else {}
+        options = StudyOptions(patient_name="SECRET^NAME", moment=datetime(2020, 3, day, 12), **syntax)
+        made[name] = make_study(head, options)
+        for dataset in made[name].datasets:
+            dataset.AccessionNumber = name
+    # A description that lies.
+    for dataset in made["first"].t2:
+        dataset.SeriesDescription = "T1 SAG"
+    return made
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, studies):
+    folder, ports = tmp_path_factory.mktemp("pull"), {name: free_port() for name in ("node", "dcmtk")}
+    with (
+        Orthanc(folder, modalities={"cad": ("DICOM_CAD", ports["node"])}, dicomweb=False) as pacs,
+        dcmtk_archive(folder, ports, studies["plain"].datasets),
+    ):
+        pacs.upload(dataset for name in ("first", "second", "third") for dataset in studies[name].datasets)
+        peers = [f"ORTHANC@127.0.0.1:{pacs.dicom_port}", f"DCMTK@127.0.0.1:{ports['dcmtk']}"]
+        options = {"quiet_seconds": 2, "analysts": 1, "max_study_age_days": 30}
+        with RunningNode(folder, port=ports["node"], peers=peers, **options) as node:
+            yield node, pacs
+
+
+@contextmanager
+def dcmtk_archive(folder, ports, datasets):
+    """It admits only DICOM_CAD, calling from loopback."""
+    storage, config = folder / "dcmtk", folder / "dcmqrscp.cfg"
+    write_datasets(datasets, storage)
+    subprocess.run([program("dcmqridx"), storage, *storage.rglob("*.dcm")], check=True)
+    hosts = f"cad = (DICOM_CAD, localhost, {ports['node']})"
+    tables = f"HostTable BEGIN\n{hosts}\nHostTable END\n"
+    tables += f"AETable BEGIN\nDCMTK {storage} R (9, 99mb) cad\nAETable END"
+    config.write_text(
+        f"NetworkTCPPort = {ports['dcmtk']}\nMaxPDUSize = 16384\nMaxAssociations = 9\n{tables}\n",
+        encoding="utf-8",
+    )
+
+    def is_up():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", ports["dcmtk"])) == 0
+
+    with subprocess.Popen([program("dcmqrscp"), "-q", "-c", config], env={"TCP_NODELAY": "1"}) as process:
+        try:
+            eventually(is_up)
+            yield
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def stopped(site, tmp_path):
+    """The settings of a node that has run, and does not now."""
+    settings = load_settings(site[0].config, data_dir=tmp_path / "data")
+    data_dir.create(settings.data_dir)
+    database.migrate(database.connect(settings))
+    return settings
+
+
+def look_back(settings, peer, accession, **options):
+    puller = LookBack(settings, archive_named(settings, peer), Options(**options))
+    found = [uid for uids in puller.studies(Wanted(accessions=[accession])) for uid in uids]
+    return {step.series_uid: step for uid in found for step in puller.study(uid)}
+
+
+def t2_of(study):
+    return study.t2[0].SeriesInstanceUID
+
+
+def results_in(pacs, study):
+    return pacs.datasets(Modality="SR", StudyInstanceUID=study.t2[0].StudyInstanceUID)
+
+
+def test_only_candidates_are_fetched_and_results_are_sent_only_when_asked(site, studies):
+    node, pacs = site
+    done = node.command("pull", "ORTHANC", "--since", "2020-2-27", "--until", "20200302", "--json")
+    assert done.returncode == 0, done.stderr
+    steps = [json.loads(line) for line in done.stdout.splitlines()]
+    wanted = [studies["first"], studies["second"]]
+    assert [step["series_uid"] for step in steps if step["outcome"] != "passed over"] == list(
+        map(t2_of, wanted)
+    )
+    assert "SECRET" not in done.stdout + done.stderr and "stay on the node" in done.stderr
+    for study in wanted:
+        row = node.settled(t2_of(study))
+        assert row.revision == 1 and row.probability is not None
+        assert not node.rows("deliveries", series_key=row.key)
+        assert not node.rows("series", series_uid=study.decoys[0].SeriesInstanceUID)
+
+    again = look_back(node.settings, "ORTHANC", "first", send=True)
+    assert again[t2_of(wanted[0])].outcome == "already here"
+    node.settled(t2_of(wanted[0]))
+    assert results_in(pacs, wanted[0]) and not results_in(pacs, wanted[1])
+
+
+def test_c_move_goes_through_the_listener_and_sends_nothing_back(site, studies):
+    node, pacs = site
+    steps = look_back(node.settings, "ORTHANC", "third", method="move")
+    assert steps[t2_of(studies["third"])].outcome == "fetched"
+    assert node.settled(t2_of(studies["third"])).revision == 1
+    assert node.logged("received", series_uid=t2_of(studies["third"])) and not results_in(
+        pacs, studies["third"]
+    )
+
+
+@pytest.mark.parametrize("method", ["get", "move"])
+def test_an_archive_that_tells_no_physics_gives_one_image_of_each_decoy(site, stopped, studies, method):
+    study, settings = studies["plain"], stopped if method == "get" else site[0].settings
+    steps = look_back(settings, "DCMTK", "plain", method=method)
+    assert [uid for uid, step in steps.items() if step.outcome != "passed over"] == [t2_of(study)]
+    assert Spool(settings.spool_root).count(key_of(t2_of(study))) == len(study.t2)
+    with database.connect(settings).connect() as connection:
+        details = connection.scalars(
+            sa.select(events.c.detail).filter_by(event="received", actor="DCMTK")
+        ).all()
+    assert Counter(detail["skipped"] for detail in details if not detail["kept"]).keys() == {1}
+    assert {step.outcome for step in look_back(settings, "DCMTK", "plain").values()} == {
+        "already here",
+        "passed over",
+    }
+
+
+def test_a_run_that_broke_off_resumes(stopped, studies, monkeypatch):
+    uid, spool = t2_of(studies["third"]), Spool(stopped.spool_root)
+    assert look_back(stopped, "ORTHANC", "third", dry_run=True)[uid].outcome == "would fetch"
+    assert not spool.count(key_of(uid))
+    with monkeypatch.context() as patch:
+        patch.setattr(Spool, "free_bytes", lambda self: (self.count(key_of(uid)) < 5) << 40)
+        with pytest.raises(DicomCadError, match="disk is full"):
+            look_back(stopped, "ORTHANC", "third")
+    assert spool.count(key_of(uid)) == 5
+    assert look_back(stopped, "ORTHANC", "third")[uid].outcome == "fetched"
+    assert spool.count(key_of(uid)) == len(studies["third"].t2)
+
+
+def test_troubles_are_named(stopped):
+    with pytest.raises(DicomCadError, match="needs the node to be running"):
+        look_back(stopped, "ORTHANC", "first", method="move")
+    with pytest.raises(DicomCadError, match="peers: ORTHANC, DCMTK"):
+        archive_named(stopped, "nobody")
+    with pytest.raises(PeerError, match="no answer"):
+        look_back(stopped, f"AWAY@127.0.0.1:{free_port()}", "first")
+    with pytest.raises(PeerError, match=r"STRANGER|rejected"):
+        look_back(stopped.model_copy(update={"ae_title": "STRANGER"}), "ORTHANC", "first")
+    assert look_back(stopped, "ORTHANC", "no such study") == {}
+
+
+def test_a_study_that_the_archive_should_not_have_matched_is_left():
+    study = Dataset()
+    study.AccessionNumber, study.StudyDate = "A12", "20200301"
+    values, march = Attributes.of(study), Wanted(date(2020, 3, 1), date(2020, 3, 31))
+    assert march.fits(values, {"AccessionNumber": "a12"}) and not march.fits(
+        values, {"AccessionNumber": "A1"}
+    )
+    assert not Wanted(date(2020, 3, 2), date(2020, 3, 2)).fits(values, {})
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["--date", "03/04/2020"],
+        ["--date", "2020-02-30"],
+        ["--until", "2020-01-01"],
+        ["--since", "2020-02-01", "--until", "2020-01-01"],
+        ["--accession", "*"],
+        ["--accession", " "],
+    ],
+)
+def test_a_query_that_is_unclear_or_takes_everything_is_wrong_usage(arguments):
+    assert CliRunner().invoke(app, ["pull", "PACS", *arguments]).exit_code == 2
