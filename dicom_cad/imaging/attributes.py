@@ -88,7 +88,8 @@ class Attributes:
 
     def text(self, keyword: str) -> str:
         """Right for ASCII only, which is all that codes, UIDs and the words we look for need."""
-        return _text(self._find(keyword)[0])
+        element = self._find(keyword)[0]
+        return "" if element is None else _text(element)
 
     def codes(self, keyword: str) -> list[str]:
         return [code.strip() for code in self.text(keyword).upper().split("\\") if code]
@@ -171,8 +172,8 @@ def _flatten(groups: Elements) -> Elements:
     return flat
 
 
-def _text(element: DataElement | RawDataElement | None) -> str:
-    value: Any = None if element is None else element.value
+def _text(element: DataElement | RawDataElement) -> str:
+    value: Any = element.value
     if isinstance(value, bytes):
         return value.decode("latin-1").strip(" \0")
     if isinstance(value, MultiValue | list | tuple):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.encaps import generate_frames
-from pydicom.pixels import as_pixel_options, get_decoder
+from pydicom.pixels import get_decoder
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.attributes import Attributes
@@ -30,11 +30,14 @@ def transfer_syntax(header: Dataset) -> str:
     return Attributes.of(meta).text("TransferSyntaxUID") or uid.ExplicitVRLittleEndian
 
 
-def decode_pixels(source: Source) -> NDArray[Any]:
+def decode_pixels(source: Source | DicomFile) -> NDArray[Any]:
     """(frames, rows, columns). The caller has checked the header against the limits."""
+    if isinstance(source, DicomFile):
+        stored = source.pixel_element()
+        return _decode(source.header, stored.tag, stored.VR, stored.value)
     if not isinstance(source, Dataset):
         with open_dicom(source) as file:
-            return decode_file(file)
+            return decode_pixels(file)
     silence_pydicom()
     for tag in _PIXEL_KEYWORDS:
         if tag in source:
@@ -43,9 +46,19 @@ def decode_pixels(source: Source) -> NDArray[Any]:
     raise DicomCadError("it has no pixels")
 
 
-def decode_file(file: DicomFile) -> NDArray[Any]:
-    element = file.pixel_element()
-    return _decode(file.header, element.tag, element.VR, element.value)
+def _pixel_options(header: Dataset) -> dict[str, Any]:
+    """As pydicom's `as_pixel_options` for a grey image, but with defaults for what a header may lack."""
+    values = Attributes.of(header)
+    return {
+        "number_of_frames": values.integer("NumberOfFrames") or 1,
+        "rows": values.integer("Rows"),
+        "columns": values.integer("Columns"),
+        "bits_allocated": values.integer("BitsAllocated"),
+        "bits_stored": values.integer("BitsStored") or values.integer("BitsAllocated"),
+        "pixel_representation": values.integer("PixelRepresentation") or 0,
+        "samples_per_pixel": 1,
+        "photometric_interpretation": "MONOCHROME2",
+    }
 
 
 def _decode(header: Dataset, tag: int, vr: str | None, content: Any) -> NDArray[Any]:
@@ -54,7 +67,7 @@ def _decode(header: Dataset, tag: int, vr: str | None, content: Any) -> NDArray[
     except (NotImplementedError, ValueError):
         raise DicomCadError("its transfer syntax is not supported") from None
     try:
-        options = as_pixel_options(header, pixel_keyword=_PIXEL_KEYWORDS[tag], pixel_vr=vr or "OW")
+        options = _pixel_options(header) | {"pixel_keyword": _PIXEL_KEYWORDS[tag], "pixel_vr": vr or "OW"}
         frames, rows, columns = options["number_of_frames"], options["rows"], options["columns"]
         if decoder.is_native:
             # Some padding is harmless, but with a wrong matrix the rows would be read askew.
@@ -65,8 +78,11 @@ def _decode(header: Dataset, tag: int, vr: str | None, content: Any) -> NDArray[
             streams = generate_frames(content, number_of_frames=frames)
             if not all(_END_OF_IMAGE in stream.rstrip(b"\0")[-16:] for stream in streams):
                 raise ValueError
+        full_width = options["bits_stored"] == options["bits_allocated"]
         plugin = _PLUGINS.get(decoder.UID, "")
-        pixels, _ = decoder.as_array(content, raw=True, decoding_plugin=plugin, **options)
+        pixels, _ = decoder.as_array(
+            content, raw=True, view_only=decoder.is_native and full_width, decoding_plugin=plugin, **options
+        )
         pixels = pixels.reshape(frames, rows, columns)
     except MemoryError:
         raise DicomCadError("there is not enough memory for its pixels") from None

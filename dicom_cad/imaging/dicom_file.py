@@ -37,7 +37,7 @@ _CUT_SHORT = "it is cut short"
 def silence_pydicom() -> None:
     """pydicom's warnings and log quote the values that they object to, which may be a patient's name."""
     warnings.filterwarnings("ignore", module=r"pydicom\.")
-    logging.getLogger("pydicom").setLevel(logging.CRITICAL)
+    logging.getLogger("pydicom").propagate = False
 
 
 def looks_like_dicom(path: Path) -> bool:
@@ -132,9 +132,10 @@ class DicomFile:
         start = self._stream.read(_FIRST_READ)
         buffer = BytesIO(start)
         buffer.seek(132 if start[128:132] == b"DICM" else 4 if start[:4] == b"DICM" else 0)
-        meta = read_dataset(buffer, False, True, stop_when=lambda tag, _vr, _length: tag >> 16 != 2)
+        elements = data_element_generator(buffer, False, True, lambda tag, _vr, _length: tag >> 16 != 2)
+        meta = FileMetaDataset({element.tag: element for element in elements})
         self._start = buffer.tell()
-        return FileMetaDataset(meta)
+        return meta
 
     def _content(self, size: int) -> bytes:
         """The first `size` bytes of the dataset."""

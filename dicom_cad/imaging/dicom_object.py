@@ -1,6 +1,10 @@
 """One DICOM object, read and decoded as far as its damage allows."""
 
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,7 +15,7 @@ from pydicom.uid import (
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.attributes import Attributes
-from dicom_cad.imaging.decoding import Source, decode_file, decode_pixels
+from dicom_cad.imaging.decoding import Source, decode_pixels, transfer_syntax
 from dicom_cad.imaging.dicom_file import PIXEL_TAGS, open_dicom
 from dicom_cad.imaging.limits import over_limit
 from dicom_cad.imaging.selection import (
@@ -75,22 +79,35 @@ class DicomObject:
     any_plane: bool = False
 
     @property
+    def voxels(self) -> int:
+        return self.tally.frames * math.prod(self.frames[0].shape) if self.frames else 0
+
+    @property
+    def compressed(self) -> bool:
+        return self.header is not None and transfer_syntax(self.header) not in UncompressedTransferSyntaxes
+
+    @property
     def wants_pixels(self) -> bool:
         return self.pixels is None and not self.skipped and not self.damage
 
 
-def read_object(source: Source, *, decode: bool = True, any_plane: bool = False) -> DicomObject:
-    """Reads in this process, which a damaged JPEG can abort. Any other damage is recorded, not raised."""
+def read_object(
+    source: Source, *, decode: bool | Callable[[DicomObject], bool] = True, any_plane: bool = False
+) -> DicomObject:
+    """Reads in this process, which a damaged JPEG can abort. Any other damage is recorded, not raised.
+
+    `decode` may be a function that decides by what the header says.
+    """
     found = DicomObject()
     try:
-        if isinstance(source, Dataset):
-            found = _describe(_without_pixels(source), any_plane)
-            return replace(found, pixels=decode_pixels(source)) if decode and found.wants_pixels else found
-        with open_dicom(source) as file:
-            found = _describe(file.header, any_plane)
-            return replace(found, pixels=decode_file(file)) if decode and found.wants_pixels else found
+        with ExitStack() as opened:
+            file = source if isinstance(source, Dataset) else opened.enter_context(open_dicom(source))
+            found = _describe(_without_pixels(file) if isinstance(file, Dataset) else file.header, any_plane)
+            if found.wants_pixels and (decode(found) if callable(decode) else decode):
+                found = replace(found, pixels=decode_pixels(file))
     except DicomCadError as error:
         return replace(found, damage=str(error))
+    return found
 
 
 def storage_class(header: Dataset) -> str:
@@ -109,26 +126,24 @@ def _without_pixels(dataset: Dataset) -> Dataset:
 
 def _describe(header: Dataset, any_plane: bool) -> DicomObject:
     values = Attributes.of(header)
-    known = DicomObject(
-        header, values.text("SeriesInstanceUID"), values.text("SOPInstanceUID"), any_plane=any_plane
-    )
-    if not known.series_uid and "Rows" not in header and storage_class(header) in ("", *MR_CLASSES):
+    series_uid = values.text("SeriesInstanceUID")
+    if not series_uid and "Rows" not in header and storage_class(header) in ("", *MR_CLASSES):
         raise DicomCadError("it is cut short in its header")
+    known = partial(DicomObject, header, series_uid, values.text("SOPInstanceUID"), any_plane=any_plane)
     if skipped := object_skip_reason(values):
-        return replace(known, skipped=skipped)
+        return known(skipped=skipped)
     frames = values.frames()
-    known = replace(known, tally=Tally.of(values, frames))
+    tally = Tally.of(values, frames)
     reasons = [None if any_plane else frame_skip_reason(frame) for frame in frames]
     if all(reasons):
-        return replace(known, skipped=reasons[0])
+        return known(tally=tally, skipped=reasons[0])
     if damage := over_limit(header):
-        return replace(known, damage=damage)
+        return known(tally=tally, damage=damage)
     if len(frames) != (values.integer("NumberOfFrames") or 1):
-        return replace(known, damage="it does not give the geometry of each of its frames")
-    selected = [_frame(values, frame, index) for index, frame in enumerate(frames) if not reasons[index]]
-    if damage := next(filter(None, (frame.fault for frame in selected)), None):
-        return replace(known, damage=damage)
-    return replace(known, frames=tuple(selected))
+        return known(tally=tally, damage="it does not give the geometry of each of its frames")
+    selected = tuple(_frame(values, frame, index) for index, frame in enumerate(frames) if not reasons[index])
+    damage = next(filter(None, (frame.fault for frame in selected)), None)
+    return known(tally=tally, damage=damage, frames=() if damage else selected)
 
 
 def _frame(whole: Attributes, values: Attributes, index: int) -> Frame:

@@ -11,7 +11,6 @@ _SIEMENS_SLICES = re.compile(rb"sSliceArray\.lSize\s*=\s*(\d{1,4})\s")
 
 @dataclass(frozen=True)
 class Tally:
-    series_number: int | None = None
     instance_number: int | None = None
     frames: int = 1
     echo_number: int = 1
@@ -30,7 +29,6 @@ class Tally:
         reformat = bool({"MPR", "REFORMATTED"} & set(values.codes("ImageType")))
         images = max(first.integer("ImagesInAcquisition") or 0, first.integer("GEImagesInSeries") or 0)
         return cls(
-            series_number=values.integer("SeriesNumber"),
             instance_number=values.integer("InstanceNumber"),
             frames=len(frames),
             echo_number=first.integer("EchoNumbers") or 1,

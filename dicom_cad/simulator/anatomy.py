@@ -6,6 +6,7 @@ the front, z upwards. No scan or atlas data is used.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -34,6 +35,7 @@ _SIGNALS = {
     "grey": (1.30, 1.25, 0.95),
     "white": (1.00, 1.00, 1.35),
     "nucleus": (1.15, 1.12, 1.10),
+    "thalamus": (1.07, 1.06, 1.18),
     "iron": (0.82, 0.85, 1.22),
     "oedema": (2.15, 2.00, 0.85),
     "tumour": (1.80, 1.65, 0.75),
@@ -66,7 +68,7 @@ class Canvas:
 
 
 def _to_sulcus(folds: Field) -> Field:
-    """The distance to where the field is zero. Where a sulcus only grazes the plane, cortex shows but no fluid."""
+    """The distance to where the field is zero. A sulcus that grazes the plane shows as cortex only."""
     distance: Field = np.minimum(np.abs(in_plane(folds)), np.abs(folds) / 0.2 + 1.3)
     return distance
 
@@ -177,7 +179,7 @@ class Anatomy:
             peduncle = tube(half, [(6, -29, -33, 8), (16, -48, -34, 10), (20, -60, -35, 9)])
             rings = length(0.6 * x, y + 36, 1.5 * (z + 34)) + 1.1 * ripple
             folia = np.sin(1.1 * rings)
-            canvas.paint("grey", inside(hindbrain), grain * (0.87 + 0.06 * folia))
+            canvas.paint("grey", inside(hindbrain), grain * (0.85 + 0.07 * folia))
             canvas.paint(
                 "white", inside(peduncle + 2 * folia, 7) * inside(np.minimum(hindbrain, stem)), grain
             )
@@ -198,13 +200,13 @@ class Anatomy:
             tissue = np.maximum(tissue, inside(np.minimum(hindbrain, stem)))
         if z.min() < 45:
             for nucleus, centre, radii in (
-                ("nucleus", (12, -19, 7), (10, 15, 10)),
+                ("thalamus", (12, -19, 7), (10, 15, 10)),
                 ("nucleus", (26, 1, 2), (6.5, 16, 12)),
                 ("iron", (19, -3, 0), (4, 8, 6)),
             ):
                 canvas.paint(nucleus, inside(ellipsoid(half, centre, radii), 2.5) * tissue, grain)
-            caudate = tube(half, [(12, 13, 2, 6), (14, 8, 13, 5.5), (16, -12, 22, 2.5)])
-            canvas.paint("nucleus", inside(caudate, 2), grain * 1.1)
+            caudate = tube(half, [(12, 13, 2, 6), (13, 9, 12, 5.5), (16, -12, 22, 2.5)])
+            canvas.paint("nucleus", inside(caudate, 2), grain * 1.06)
             ventricles = self._ventricular_system(half)
             canvas.paint("fluid", inside(ventricles, 1.4))
             plexus = tube(half, [(14, -24, 19, 1), (26, -39, 10, 2.6)])
@@ -226,7 +228,7 @@ class Anatomy:
         fold = _to_sulcus(self._folds((68 * a * outwards, 84 * b * outwards, 52 * c * outwards)))
         # Sulci are deep from the convexity, and shallow from the base.
         past_end = np.minimum(-cerebrum - 19, true_depth - (8 + 12 * inside(20 - z, 20))) - 3 * ripple
-        width = self._sulcus * (1.2 - true_depth / 22).clip(0.2, 1.2)
+        width = self._sulcus * (1.2 - true_depth / 22).clip(0.2, 1.2) + 0.22 * ripple
         surface = blend(-cerebrum, length(fold, past_end.clip(0)) - width, 2.5)
 
         # The hemispheres part everywhere but around the corpus callosum and the deep nuclei.
@@ -245,22 +247,19 @@ class Anatomy:
         return folded
 
     def _ventricular_system(self, half: Points) -> Field:
-        lateral = tube(
-            half,
-            [
-                (15, 25, 7, 1.8),
-                (6, 15, 11, 3.6),
-                (5.5, 0, 19, 4.2),
-                (10, -20, 24, 4.8),
-                (21, -38, 19, 5),
-                (28, -44, 8, 5),
-                (27, -60, 5, 2),
-                (22, -72, 4, 0.3),
-            ],
-        )
-        temporal = tube(half, [(28, -44, 8, 4), (34, -28, -7, 1.2), (30, -10, -20, 1)])
-        lateral = np.maximum(np.minimum(lateral - self._ventricles, temporal), 0.7 - half[0])
-        third = ellipsoid(half, (0, -13, 1), (1.8, 14, 10))
-        fourth = ellipsoid(half, (0, -44, -32), (7, 4.5, 11))
-        ventricles: Field = np.minimum(lateral, np.minimum(third, fourth))
-        return ventricles
+        x, y, z = half
+        horn = [(14, 26, 9, 1.6), (4, 17, 10, 3.4), (3, 4, 12, 3.2)]
+        body = [(4, 14, 15, 3.4), (4, -4, 19, 4), (8, -20, 21, 4.2), (19, -36, 18, 4.2), (27, -44, 9, 4.2)]
+        # The lateral ventricles are taller than they are wide.
+        tall = (x, y, z - 0.4 * (z - 15).clip(-10, 10))
+        lateral = np.minimum(tube(tall, horn), tube(tall, [*body, (26, -62, 7, 0.6)])) - self._ventricles
+        temporal = tube(half, [(28, -44, 6, 3.4), (34, -28, -7, 1.0), (30, -10, -20, 0.8)])
+        ventricles = np.maximum(np.minimum(lateral, temporal), 0.6 - x)
+        # The third and fourth ventricles, and the cistern behind the midbrain.
+        for centre, radii in (
+            ((0, -12, 2), (1.6, 15, 12)),
+            ((0, -44, -32), (7, 4, 10)),
+            ((0, -36, 0), (6, 3.5, 9)),
+        ):
+            ventricles = np.minimum(ventricles, ellipsoid(half, centre, radii))
+        return cast(Field, ventricles)
