@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.uid import (
     MRImageStorage,
+    UncompressedTransferSyntaxes,
 )
 
 from dicom_cad.errors import DicomCadError
