@@ -1,16 +1,18 @@
 """Logging in and out."""
 
 import re
+from importlib import import_module
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, FastAPI, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
+from starlette.background import BackgroundTask
 
 from dicom_cad.console.accounts import SESSION_SECONDS, TooManyGuesses
 from dicom_cad.console.context import Caller, ThisConsole
 from dicom_cad.console.guard import cookie_name
-from dicom_cad.console.rendering import page
+from dicom_cad.console.rendering import compile_templates, page
 
 router = APIRouter(include_in_schema=False)
 
@@ -37,6 +39,7 @@ async def log_in(request: Request, console: ThisConsole, token: Annotated[str, F
     # Only a path of our own: a browser takes //host and /\host for another site.
     back = request.query_params.get("next", "")
     response = RedirectResponse(back if re.fullmatch(r"/(?![/\\])[!-~]*", back) else "/", 303)
+    response.background = BackgroundTask(_get_ready, request.app)
     response.set_cookie(
         cookie_name(console.settings.http),
         console.accounts.log_in(user).id,
@@ -46,6 +49,13 @@ async def log_in(request: Request, console: ThisConsole, token: Annotated[str, F
         samesite="lax",
     )
     return response
+
+
+def _get_ready(app: FastAPI) -> None:
+    """Loads, while the user reads the first page, what an unused console does without."""
+    compile_templates()
+    import_module("dicom_cad.reports.reading")
+    app.openapi()
 
 
 @router.post("/logout")

@@ -50,6 +50,11 @@ _TEMPLATES.filters |= {
 }
 
 
+def compile_templates() -> None:
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def page(request: Request, template: str, status: int = 200, **values: object) -> Response:
     call = getattr(request.state, "call", None)
     session, notice = call and call.session, None

@@ -160,15 +160,15 @@ def _conditions(connection: sa.Connection, wanted: Filter) -> list[sa.ColumnElem
     conditions = _searched(connection, wanted.q.strip())
     if wanted.days and not conditions:
         conditions.append(series.c.last_at > time.time() - wanted.days * DAY)
+    # As expressions, or SQLite would take their own indexes, read each row, and sort.
+    sender, key = series.c.sender.concat(""), series.c.key.concat("")
     if wanted.sender:
-        # As an expression, or SQLite would take the other index and read each row.
-        conditions.append(series.c.sender.concat("") == wanted.sender)
-    key, reviewed = series.c.key.concat(""), sa.select(feedback.c.series_key)
+        conditions.append(sender == wanted.sender)
     match wanted.only:
         case "reviewed":
-            conditions.append(key.in_(reviewed))
+            conditions.append(series.c.keep.is_(True))
         case "unreviewed":
-            conditions += [series.c.verdict != "skipped", ~sa.exists().where(feedback.c.series_key == key)]
+            conditions += [series.c.verdict != "skipped", series.c.keep.is_(False)]
         case "failed":
             failed = series.alias()
             conditions.append(key.in_(sa.select(failed.c.key).where(failed.c.state == SeriesState.FAILED)))

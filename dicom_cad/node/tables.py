@@ -79,12 +79,13 @@ series = sa.Table(
     _required("examined", sa.Text, ""),
     _required("look_back_until", sa.Double, 0),
     _required("has_images", sa.Boolean, False),
+    # Set while a reader's feedback stands.
     _required("keep", sa.Boolean, False),
     sa.Index("series_due", "due_at"),
     sa.Index("series_retention", "has_images", "last_at"),
     sa.Index("series_state", "state"),
     # The worklist is counted, searched and paged in this index alone.
-    sa.Index("series_worklist", "verdict", "last_at", "key", "sender", "search_text"),
+    sa.Index("series_worklist", "verdict", "last_at", "key", "sender", "keep", "search_text"),
     sa.Index("series_mix", "sender", "verdict", "first_at"),
 )
 
@@ -139,6 +140,8 @@ events = sa.Table(
     _required("detail", sa.JSON),
     sa.Index("events_series", "series_key"),
     sa.Index("events_kind", "event", "at"),
+    sa.Index("events_by_event", "event", "id"),
+    sa.Index("events_by_actor", "actor", "id"),
 )
 
 workers = sa.Table(

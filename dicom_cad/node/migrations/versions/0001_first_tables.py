@@ -18,6 +18,8 @@ def upgrade() -> None:
         sa.Column("detail", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("events_by_actor", "events", ["actor", "id"], unique=False)
+    op.create_index("events_by_event", "events", ["event", "id"], unique=False)
     op.create_index("events_kind", "events", ["event", "at"], unique=False)
     op.create_index("events_series", "events", ["series_key"], unique=False)
     op.create_table(
@@ -62,7 +64,10 @@ def upgrade() -> None:
     op.create_index("series_retention", "series", ["has_images", "last_at"], unique=False)
     op.create_index("series_state", "series", ["state"], unique=False)
     op.create_index(
-        "series_worklist", "series", ["verdict", "last_at", "key", "sender", "search_text"], unique=False
+        "series_worklist",
+        "series",
+        ["verdict", "last_at", "key", "sender", "keep", "search_text"],
+        unique=False,
     )
     op.create_table(
         "workers",
