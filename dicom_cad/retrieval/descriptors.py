@@ -36,16 +36,20 @@ class KeySlice:
     """The slice that stands for a volume: where the model sees most lesion. Steps run only if needed."""
 
     def __init__(
-        self, volume: Volume, finder: Callable[[], LesionFinder], heat: HeatMap | None = None
+        self,
+        volume: Volume,
+        finder: Callable[[], LesionFinder],
+        head: Head | None = None,
+        heat: HeatMap | None = None,
     ) -> None:
-        """`heat` must come from the finder's model. It saves running that again."""
+        """`head` and `heat` save working them out again. The heat must come from the finder's model."""
         self._volume = volume if _is_axial(volume) else _as_displayed(volume)
         self._finder = finder
-        self._heat = heat if self._volume is volume else None
+        self._head, self._heat = (head, heat) if self._volume is volume else (None, None)
 
     @cached_property
     def _found(self) -> tuple[Head, int, NDArray[np.float32]]:
-        head = normalise(self._volume)
+        head = self._head or normalise(self._volume)
         maps = heat_on_head(self._heat, head) if self._heat else self._finder().lesion_map(head)
         slab = lesion.key_slab(maps)
         return head, slab, maps[slab]

@@ -28,10 +28,14 @@ from dicom_cad.retrieval.identity import identify
 from dicom_cad.retrieval.match import Case, Match
 from dicom_cad.retrieval.ranking import DISTANCES, Index, Ranker
 from dicom_cad.retrieval.store import Recipe, Store
+from dicom_cad.triage.assess import Analysis
 from dicom_cad.triage.assessment import Assessment
 from dicom_cad.triage.models import BUNDLED_MODEL, load_model
 
 MAX_DIAGNOSIS = 200
+
+Assessed = Analysis | Assessment | None
+"""What has been worked out for a scan already. It only saves time."""
 
 
 class CaseError(DicomCadError):
@@ -127,7 +131,7 @@ class Library:
         self,
         scan: Scan,
         diagnosis: str,
-        assessment: Assessment | None = None,
+        assessment: Assessed = None,
         *,
         patient: str | None = None,
         relabel: bool = False,
@@ -191,7 +195,7 @@ class Library:
     def similar(
         self,
         scan: Scan,
-        assessment: Assessment | None = None,
+        assessment: Assessed = None,
         k: int = 5,
         *,
         patient: str | None = None,
@@ -201,7 +205,7 @@ class Library:
         return self.search(scan, assessment, k, patient=patient, distance=distance)[0]
 
     def search(
-        self, scan: Scan, assessment: Assessment | None, k: int, *, patient: str | None, distance: str
+        self, scan: Scan, assessment: Assessed, k: int, *, patient: str | None, distance: str
     ) -> tuple[list[Match], KeySlice]:
         """`similar`, with the slice that was compared."""
         check_choice("distance", distance, DISTANCES)
@@ -235,11 +239,10 @@ class Library:
                     self._snapshot = _Snapshot(held.revision, labels, index)
             return self._snapshot
 
-    def _key_slice(self, recipe: Recipe, volume: Volume, assessment: Assessment | None) -> KeySlice:
-        same_model = assessment is not None and assessment.model.sha256 == recipe.model_sha256
-        return KeySlice(
-            volume, partial(self._finder, recipe), assessment.heat if assessment and same_model else None
-        )
+    def _key_slice(self, recipe: Recipe, volume: Volume, done: Assessed) -> KeySlice:
+        assessment, head = (done.assessment, done.head) if isinstance(done, Analysis) else (done, None)
+        heat = assessment.heat if assessment and assessment.model.sha256 == recipe.model_sha256 else None
+        return KeySlice(volume, partial(self._finder, recipe), head, heat)
 
     def _finder(self, recipe: Recipe) -> LesionFinder:
         if recipe.model_sha256 not in self._finders:

@@ -7,6 +7,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from dicom_cad.retrieval.identity import Identity
 from dicom_cad.retrieval.library import Library
 from dicom_cad.retrieval.ranking import DISTANCES
 from dicom_cad.simulator.head import Lesion, make_head
-from dicom_cad.triage.assess import assess
+from dicom_cad.triage.assess import analyse
 from dicom_cad.triage.models import load_model
 from tests.benchmarks.measure import interleave, seconds, show
 from tests.retrieval.heads import picture, scan
@@ -67,17 +68,18 @@ def command(*arguments):
 def search_large(folder):
     """In a process of its own, so that its memory is the search's alone."""
     library, query = Library(folder), slice_of(256)
-    assessment = assess(query, load_model())
+    assessment = analyse(query, load_model())
     show("100,000 cases: loading, once", [seconds(library.warm)()], "s")
     report(
         {
-            f"100,000 cases: pixels to ranked cases, {name}": lambda name=name: library.similar(
-                query, assessment, distance=name
+            f"100,000 cases: search after the verdict, {name}": partial(
+                library.similar, query, assessment, distance=name
             )
             for name in DISTANCES
         },
         20,
     )
+    report({"100,000 cases: from pixels, with the model's run": partial(library.similar, query)}, 20)
     memory = psutil.Process().memory_info()
     peak = getattr(memory, "peak_wset", memory.rss)
     if (status := Path("/proc/self/status")).exists():
@@ -102,15 +104,9 @@ def run():
         )
         for slices, side in ((15, 256), (30, 512), (300, 256)):
             series = Scan(make_head(1, Lesion(), slices=slices, matrix=(side, side)).volume)
-            assessment = assess(series, load_model())
-            report(
-                {
-                    f"in the node, after the verdict: {slices} slices at {side}²": lambda s=series, a=assessment: (
-                        lesion.similar(s, a)
-                    )
-                },
-                5,
-            )
+            assessment = analyse(series, load_model())
+            name = f"in the node, after the verdict: {slices} slices at {side}²"
+            report({name: partial(lesion.similar, series, assessment)}, 5)
         report(
             {"adding one case and learning again": lambda: lesion.add(scan(noise=next(noise)), "glioma")}, 3
         )

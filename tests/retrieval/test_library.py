@@ -17,7 +17,7 @@ from dicom_cad.learning.model_file import read_model_file, write_model_file
 from dicom_cad.retrieval import store
 from dicom_cad.retrieval.descriptors import DESCRIPTORS
 from dicom_cad.retrieval.library import Library
-from dicom_cad.triage.assess import assess
+from dicom_cad.triage.assess import analyse, assess
 from dicom_cad.triage.models import BUNDLED_MODEL, load_model
 from tests.retrieval.heads import head, picture, scan
 
@@ -67,6 +67,7 @@ def test_the_nodes_assessment_gives_the_same_matches_as_the_model(library):
         [match.distance for match in alone], rel=0.05
     )
     assert helped[0].case_id == alone[0].case_id
+    assert library.similar(query, analyse(query, load_model())) == helped
 
 
 def test_another_models_heat_map_is_not_used(library):
