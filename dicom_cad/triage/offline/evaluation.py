@@ -14,7 +14,7 @@ from dicom_cad.triage.cases import Case, map_cases, resolve
 from dicom_cad.triage.models import Model, load_model
 from dicom_cad.triage.offline.options import PaperOptions
 from dicom_cad.triage.offline.results import Evaluation, Result, call_of
-from dicom_cad.triage.offline.splits import folds_of, patient_obstacle, require_both_classes, unnamed_patient
+from dicom_cad.triage.offline.splits import folds_of, patient_obstacle, require_both_classes, require_sites
 
 
 def evaluate_model(
@@ -25,18 +25,22 @@ def evaluate_model(
 ) -> Evaluation:
     """Each case gets the verdict that the node would give it. None is the bundled model."""
     identity = load_model(path).identity
-    if split == "site" and (unplaced := next((entry for entry in entries if not entry.site), None)):
-        raise DicomCadError(f"Cannot split by site: {unplaced.origin} has none. Fill in a site column.")
+    if split == "site":
+        require_sites(entries)
     judged = map_cases(partial(_judge, path and path.resolve(), identity.sha256), entries, progress)
     entries = [entry for entry, _ in judged]
     calls, scores, reasons = zip(*(outcome for _, outcome in judged), strict=True)
     notes = ["Nothing was fitted here. These figures hold only if the model never saw these patients."]
-    if unnamed := unnamed_patient(entries):
-        notes.append(f"{unnamed} The intervals treat every case as another patient.")
-    # No fold is involved, so by slice and by patient are one result; its intervals go by patient if they can.
-    splits = ["slice" if unnamed and split == "patient" else split]
-    if split == "slice" and not unnamed:
-        splits.append("patient")
+    if unnamed := next((entry for entry in entries if not entry.patient), None):
+        notes.append(
+            f"Cannot split by patient where none is named, as in {unnamed.origin}. "
+            "Each such case counts as another patient."
+        )
+    # No fold is involved, so by slice and by patient are one result, whose intervals go by patient.
+    if any(entry.patient for entry in entries):
+        splits = [split, "patient"] if split == "slice" else [split]
+    else:
+        splits = ["slice" if split == "patient" else split]
     results = [
         Result(
             identity.method,

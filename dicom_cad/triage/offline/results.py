@@ -54,10 +54,9 @@ class Result:
         return groups
 
     def _summarise(self, rows: NDArray[np.intp]) -> dict[str, Any]:
-        patients = [self.entries[row].patient for row in rows]
-        return summarise(
-            self.labels[rows], self.calls[:, rows], self.scores[:, rows], patients if all(patients) else None
-        )
+        named = any(self.entries[row].patient for row in rows)
+        patients = [self.entries[row].patient or f"\t{row}" for row in rows] if named else None
+        return summarise(self.labels[rows], self.calls[:, rows], self.scores[:, rows], patients)
 
     def to_json(self) -> dict[str, Any]:
         line = {"method": self.method, "split": self.split, **self.figures, "kind": self.kind, **self.details}

@@ -18,6 +18,11 @@ def require_both_classes(entries: Sequence[Entry]) -> None:
             )
 
 
+def require_sites(entries: Sequence[Entry]) -> None:
+    if unplaced := next((entry for entry in entries if not entry.site), None):
+        raise DicomCadError(f"Cannot split by site: {unplaced.origin} has none. Fill in a site column.")
+
+
 def unnamed_patient(entries: Sequence[Entry]) -> str | None:
     """Why the patients are not all known, or None if they are."""
     for entry in entries:
@@ -48,8 +53,7 @@ def folds_of(entries: Sequence[Entry], split: str, seed: int) -> list[Fold]:
     if split == "slice":
         return slice_folds(labels, FOLDS, seed)
     if split == "site":
-        if unplaced := next((entry for entry in entries if not entry.site), None):
-            raise DicomCadError(f"Cannot split by site: {unplaced.origin} has none. Fill in a site column.")
+        require_sites(entries)
         owners = [entry.patient or f"\t{entry.site}" for entry in entries]
         return site_folds(labels, [entry.site for entry in entries], owners)
     if obstacle := patient_obstacle(entries):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from dicom_cad.errors import DicomCadError
 from dicom_cad.learning.entry import Entry
 from dicom_cad.learning.model_file import write_model_file
-from dicom_cad.learning.parallel import Progress
+from dicom_cad.learning.parallel import Progress, spread
 from dicom_cad.triage.cases import resolve
 from dicom_cad.triage.offline import paper_training
 from dicom_cad.triage.offline.options import PaperOptions
@@ -62,7 +63,9 @@ def _train_paper(
         recipes = recipes[:1]
         notes.append(FIXED_NOTE)
     result = paper_training.cross_validate(table, recipes, split, seed, progress)
-    fitted = paper_training.fit(table, rows, recipes, seed)
+    (fitted,) = spread(
+        partial(paper_training.fit, table, rows, recipes), [seed], "Fitting on all cases", progress
+    )
     card = {
         "method": "paper",
         "description": "Wavelet packet entropies of whole slices, classified by a GEPSVM",

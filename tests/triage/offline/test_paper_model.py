@@ -15,6 +15,7 @@ from dicom_cad.triage.models import load_model
 from dicom_cad.triage.offline import paper_training, protocol
 from dicom_cad.triage.offline.options import PaperOptions
 from dicom_cad.triage.offline.recipes import Transform, grid, methods, own_recipes
+from dicom_cad.triage.offline.results import Result
 from dicom_cad.triage.offline.scoring import sample
 from dicom_cad.triage.offline.slice_table import read_slice_table
 from dicom_cad.triage.offline.splits import folds_of
@@ -103,6 +104,13 @@ def test_a_test_patient_changes_neither_the_choice_nor_the_thresholds(table):
         protocol.nested(one, rows, main, "patient", 0)[0].details["parameters_by_fold"] for one in tables
     ]
     assert picks[0][0] == picks[1][0]
+
+
+def test_one_unnamed_patient_leaves_the_others_grouped(table):
+    entries = [replace(table.entries[0], patient=None), *table.entries[1:]]
+    calls = table.labels[None].astype(int)
+    counts = Result("paper", "", "model", "patient", entries, calls, calls * 1.0).figures["counts"]
+    assert (counts["normal"]["patients"], counts["abnormal"]["patients"]) == (6, 5)
 
 
 def test_a_sample_keeps_both_classes(table):
