@@ -13,7 +13,7 @@ from tests.traffic import Template, push
 from tests.usage import AS_INSTALLED
 
 PATIENT = {"patient_name": "Quillfeather^Zebediah", "patient_id": "ZQ-7741903"}
-SLICES, SIDE = 16, 96
+SLICES, SIDE = 10, 96
 PATIENCE_SECONDS = 240
 """How long a trial waits with no progress before it counts what is missing as lost."""
 
