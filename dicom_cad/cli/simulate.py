@@ -23,7 +23,8 @@ _LISTENING_OPTIONS = ("listen_host", "timeout")
 def simulate(
     context: typer.Context,
     volume: Annotated[
-        Path | None, typer.Argument(help="A T2 NIfTI volume, in place of the synthetic head.")
+        Path | None,
+        typer.Argument(metavar="[VOLUME]", help="A T2 NIfTI volume, in place of the synthetic head."),
     ] = None,
     out: Annotated[Path | None, typer.Option(file_okay=False, help="Write the study to this folder.")] = None,
     to: Annotated[

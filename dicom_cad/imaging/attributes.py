@@ -70,7 +70,7 @@ class Attributes:
         if not only:
             return cls(_elements(dataset))
         tags = (_standard(keyword)[0] for keyword in only)
-        return cls({tag: dataset.get_item(tag) for tag in tags if tag in dataset})
+        return cls({tag: dataset.get_item(tag, keep_deferred=True) for tag in tags if tag in dataset})
 
     def frames(self) -> list["Attributes"]:
         """One for each frame, with its functional groups laid over the object's own values."""

@@ -1,5 +1,6 @@
 """From a pixel element to stored values, in this process."""
 
+import math
 import os
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.encaps import generate_frames
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.attributes import Attributes
@@ -67,23 +68,23 @@ def _decode(header: Dataset, tag: int, vr: str | None, content: Any) -> NDArray[
     except (NotImplementedError, ValueError):
         raise DicomCadError("its transfer syntax is not supported") from None
     try:
-        options = _pixel_options(header) | {"pixel_keyword": _PIXEL_KEYWORDS[tag], "pixel_vr": vr or "OW"}
-        frames, rows, columns = options["number_of_frames"], options["rows"], options["columns"]
+        options = _pixel_options(header)
+        options.update(pixel_keyword=_PIXEL_KEYWORDS[tag], pixel_vr=vr or "OW")
+        shape = options["number_of_frames"], options["rows"], options["columns"]
         if decoder.is_native:
             # Some padding is harmless, but with a wrong matrix the rows would be read askew.
-            if len(content) * 8 // options["bits_allocated"] >= frames * rows * columns + min(rows, columns):
+            if len(content) * 8 // options["bits_allocated"] >= math.prod(shape) + min(shape[1:]):
                 raise ValueError
+            options["view_only"] = options["bits_stored"] == options["bits_allocated"]
         elif uid.RLELossless != decoder.UID:
             # JPEG decoders make up what a stream that is cut short lacks.
-            streams = generate_frames(content, number_of_frames=frames)
+            streams = generate_frames(content, number_of_frames=shape[0])
             if not all(_END_OF_IMAGE in stream.rstrip(b"\0")[-16:] for stream in streams):
                 raise ValueError
-        full_width = options["bits_stored"] == options["bits_allocated"]
-        plugin = _PLUGINS.get(decoder.UID, "")
         pixels, _ = decoder.as_array(
-            content, raw=True, view_only=decoder.is_native and full_width, decoding_plugin=plugin, **options
+            content, raw=True, decoding_plugin=_PLUGINS.get(decoder.UID, ""), **options
         )
-        pixels = pixels.reshape(frames, rows, columns)
+        pixels = pixels.reshape(shape)
     except MemoryError:
         raise DicomCadError("there is not enough memory for its pixels") from None
     except (KeyboardInterrupt, SystemExit):

@@ -37,7 +37,8 @@ _CUT_SHORT = "it is cut short"
 def silence_pydicom() -> None:
     """pydicom's warnings and log quote the values that they object to, which may be a patient's name."""
     warnings.filterwarnings("ignore", module=r"pydicom\.")
-    logging.getLogger("pydicom").propagate = False
+    if (logger := logging.getLogger("pydicom")).level != logging.CRITICAL:
+        logger.setLevel(logging.CRITICAL)
 
 
 def looks_like_dicom(path: Path) -> bool:

@@ -129,7 +129,7 @@ def _describe(header: Dataset, any_plane: bool) -> DicomObject:
     values = Attributes.of(header)
     series_uid = values.text("SeriesInstanceUID")
     if not series_uid and "Rows" not in header and storage_class(header) in ("", *MR_CLASSES):
-        raise DicomCadError("it is cut short in its header")
+        raise DicomCadError("its header is cut short or damaged")
     known = partial(DicomObject, header, series_uid, values.text("SOPInstanceUID"), any_plane=any_plane)
     if skipped := object_skip_reason(values):
         return known(skipped=skipped)

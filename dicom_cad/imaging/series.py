@@ -76,22 +76,24 @@ def _rank(found: DicomObject) -> tuple[int, int, str]:
 
 
 def _without_resends(ranked: list[DicomObject]) -> list[DicomObject]:
-    """Some anonymisers give all images one UID, so a resend is known by its place and pixels too."""
     distinct = []
     for _, group in groupby(ranked, _rank):
         copies = list(group)
-        if len(copies) > 1:
-            # A damaged copy is forgotten if there is a sound one of the same place.
-            by_content = {(_place(o), _checksum(o), o.skipped or "", o.damage or ""): o for o in copies}
-            sound = {_place(o) for o in copies if o.pixels is not None}
-            copies = [
-                o
-                for _, o in sorted(by_content.items())
-                if o.pixels is not None
-                or not (_place(o) in sound or (sound and o.damage and o.header and not o.frames))
-            ]
-        distinct += copies
+        identified = any(o.header is not None or o.skipped for o in copies)
+        distinct += _different(copies) if len(copies) > 1 and identified else copies
     return distinct
+
+
+def _different(copies: list[DicomObject]) -> list[DicomObject]:
+    """Some anonymisers give all images one UID, so a resend is known by its place and pixels too."""
+    by_content = {(_place(o), _checksum(o), o.skipped or "", o.damage or ""): o for o in copies}
+    sound = {_place(o) for o in copies if o.pixels is not None}
+
+    def replaced(found: DicomObject) -> bool:
+        placeless = bool(found.damage and found.header and not found.frames)
+        return found.pixels is None and (_place(found) in sound or (placeless and bool(sound)))
+
+    return [found for _, found in sorted(by_content.items()) if not replaced(found)]
 
 
 def _place(found: DicomObject) -> tuple[tuple[float, ...], ...]:

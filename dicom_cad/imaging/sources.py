@@ -57,26 +57,23 @@ def read_scans(source: Source, *, any_plane: bool = False) -> Iterator[Scan]:
             dicom.append(path)
         else:
             yield _read_file(path, any_plane)
-    scans = 0
-    for scans, scan in enumerate(read_dicom_scans(dicom, any_plane), 1):  # noqa: B007
+    only_an_index = bool(dicom)
+    for scan in read_dicom_scans(dicom, any_plane):
+        only_an_index = False
         yield scan
-    if dicom and not scans:
+    if only_an_index:
         raise DicomCadError("A DICOMDIR holds no images: give the folder that it indexes.")
 
 
 def pool_dicom_files(paths: Sequence[str]) -> list[tuple[str, Source]]:
-    """Each path as a source, except that the DICOM files of one folder, as `*.dcm` gives them, make one.
+    """Each path as a source, except that the files of one series, as `*.dcm` gives them, make one.
 
-    That source goes by the folder's name. Judged one by one, its files would be series of one slice.
+    That source goes by the first of them. Judged one by one, they would be series of one slice.
     """
-    pools: dict[int | Path, list[str]] = {}
+    pools: dict[int | str, list[str]] = {}
     for index, given in enumerate(paths):
-        path = Path(given)
-        loose = (
-            not _has_suffix(path, NIFTI_SUFFIXES + PICTURE_SUFFIXES) and path.is_file() and _is_dicom(path)
-        )
-        pools.setdefault(path.parent if loose else index, []).append(given)
-    return [(files[0], files[0]) if len(files) == 1 else (str(key), files) for key, files in pools.items()]
+        pools.setdefault(_series_uid(Path(given)) or index, []).append(given)
+    return [(files[0], files if len(files) > 1 else files[0]) for files in pools.values()]
 
 
 def read_mask(path: str | os.PathLike[str], volume: Volume) -> NDArray[np.bool_]:
@@ -91,6 +88,14 @@ def read_mask(path: str | os.PathLike[str], volume: Volume) -> NDArray[np.bool_]
     from dicom_cad.imaging.picture import read_picture_mask
 
     return read_picture_mask(path, volume)
+
+
+def _series_uid(path: Path) -> str:
+    if _has_suffix(path, NIFTI_SUFFIXES + PICTURE_SUFFIXES) or not path.is_file():
+        return ""
+    from dicom_cad.imaging.dicom_object import read_object
+
+    return read_object(path, decode=False).series_uid if _is_dicom(path) else ""
 
 
 def _read_file(path: Path, any_plane: bool) -> Scan:

@@ -6,7 +6,7 @@ from typing import Self
 
 from dicom_cad.imaging.attributes import Attributes
 
-_SIEMENS_SLICES = re.compile(rb"sSliceArray\.lSize\s*=\s*(\d{1,4})\s")
+_SIEMENS_SIZES = re.compile(rb"Array\.lSize(?<=s(Slice|Group)Array\.lSize)\s*=\s*(\d{1,4})\s")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Tally:
 
 
 def _siemens_slices(values: Attributes) -> int:
-    """From the protocol text in the CSA series header. In 3D, the same entry counts slabs."""
-    found = values.text("MRAcquisitionType") == "2D" and _SIEMENS_SLICES.search(values.raw("SiemensProtocol"))
-    return int(found[1]) if found else 0
+    """From the protocol in the CSA series header. In 3D it counts slabs, and groups may be filed apart."""
+    if values.text("MRAcquisitionType") != "2D":
+        return 0
+    sizes = dict(_SIEMENS_SIZES.findall(values.raw("SiemensProtocol")))
+    return int(sizes.get(b"Slice", 0)) if sizes.get(b"Group", b"1") == b"1" else 0

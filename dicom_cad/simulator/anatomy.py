@@ -6,7 +6,6 @@ the front, z upwards. No scan or atlas data is used.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -254,7 +253,7 @@ class Anatomy:
         tall = (x, y, z - 0.4 * (z - 15).clip(-10, 10))
         lateral = np.minimum(tube(tall, horn), tube(tall, [*body, (26, -62, 7, 0.6)])) - self._ventricles
         temporal = tube(half, [(28, -44, 6, 3.4), (34, -28, -7, 1.0), (30, -10, -20, 0.8)])
-        ventricles = np.maximum(np.minimum(lateral, temporal), 0.6 - x)
+        ventricles: Field = np.maximum(np.minimum(lateral, temporal), 0.6 - x)
         # The third and fourth ventricles, and the cistern behind the midbrain.
         for centre, radii in (
             ((0, -12, 2), (1.6, 15, 12)),
@@ -262,4 +261,4 @@ class Anatomy:
             ((0, -36, 0), (6, 3.5, 9)),
         ):
             ventricles = np.minimum(ventricles, ellipsoid(half, centre, radii))
-        return cast(Field, ventricles)
+        return ventricles

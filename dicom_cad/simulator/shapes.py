@@ -48,7 +48,8 @@ def tube(points: Points, path: Sequence[tuple[float, float, float, float]]) -> F
 
 def length(*components: Field) -> Field:
     """Several times faster than `np.hypot`."""
-    return np.sqrt(reduce(np.add, map(np.square, components)))
+    total: Field = np.sqrt(reduce(np.add, map(np.square, components)))
+    return total
 
 
 def blend(a: Field, b: Field, width: float) -> Field:

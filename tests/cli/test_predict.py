@@ -61,8 +61,9 @@ def test_readable_output_and_result_objects(study, tmp_path):
 
 
 def test_files_given_one_by_one_make_one_series(study):
-    (line,) = lines(*study.glob("03-*"))
-    assert (line["source"], line["verdict"]) == (str(study), "abnormal")
+    files = list(study.glob("03-*"))
+    (line,) = lines(*files)
+    assert (line["source"], line["verdict"]) == (str(files[0]), "abnormal")
 
 
 def test_a_bad_path_fails_but_the_rest_is_judged(tmp_path, head):

@@ -119,6 +119,7 @@ def test_invalid_values_that_matter(tmp_path, change, cause):
         (b"ISO_IR 100", b"ISO IR 100"),
         (b"ISO_IR 100", b"KLINGON   "),
         (b"ISO_IR 100", b"ISO_IR 192"),
+        (b"\x10\x00\x30\x00DA\x08\x0019700101", b"\x10\x00\x30\x00Po\x00\x00"),
         (b"19700101", b"********"),
         (b"DS\x02\x005 ", b"DS\x02\x00x "),
     ],
