@@ -20,20 +20,17 @@ from dicom_cad.imaging.series import DicomObject, assemble, read_object
 from dicom_cad.node.durable import write_durably
 from dicom_cad.node.findings import Findings
 from dicom_cad.node.jobs import Earlier, Job, NoResult, Outcome, Result, Skipped
-from dicom_cad.node.logs import describe
+from dicom_cad.node.look_alikes import LookAlikes
 from dicom_cad.node.shown import shown_values
 from dicom_cad.node.spool import Spool, SpooledFile, key_of
 from dicom_cad.reports import results
 from dicom_cad.reports.identity import identity_digest
 from dicom_cad.reports.options import Kind, Options, Predecessor, Replaced
-from dicom_cad.retrieval.library import Library
-from dicom_cad.retrieval.match import Match
-from dicom_cad.triage.assess import assess
-from dicom_cad.triage.assessment import Assessment, Verdict
+from dicom_cad.triage.assess import Analysis, analyse
+from dicom_cad.triage.assessment import Verdict
 from dicom_cad.triage.models import load_model
 from dicom_cad.triage.validation import require_validated
 
-LOOK_ALIKES = 5
 _SERIES_HELD = 2
 _PRELOAD_SECONDS = 0.05
 _PRELOAD_BYTES = 8 << 20
@@ -44,7 +41,7 @@ class Analyst:
         self._spool = spool
         self._model = load_model(model)
         require_validated(self._model)
-        self._look_alikes = _LookAlikes(library)
+        self._look_alikes = LookAlikes(library)
         self._decoded: OrderedDict[str, dict[SpooledFile, DicomObject]] = OrderedDict()
         self._latest: tuple[str, Scan, Findings] | None = None
 
@@ -75,15 +72,16 @@ class Analyst:
             raise DicomCadError("none of the series' files can be read")
         if job.earlier and not _is_news(scan, job.earlier):
             return NoResult.UNCHANGED
-        assessment = assess(scan, self._model)
+        analysis = analyse(scan, self._model)
+        assessment = analysis.assessment
         if not (job.quiet or scan.completeness is Completeness.COUNTED or assessment.whole_brain):
             return NoResult.WAIT
         if assessment.verdict is Verdict.SKIPPED:
             if not job.earlier:
                 return Skipped(assessment.reason, by_header=False)
             # The earlier report is out there, and only another can take it back.
-            assessment = replace(assessment, verdict=Verdict.UNDETERMINED)
-        return self._report(job, scan, assessment)
+            analysis = Analysis(replace(assessment, verdict=Verdict.UNDETERMINED))
+        return self._report(job, scan, analysis)
 
     def finish(self, series_key: str, result_key: str) -> list[str]:
         """Writes the objects that follow the readable report, and names them."""
@@ -118,9 +116,9 @@ class Analyst:
         self._decoded[job.series_key] = current
         return assemble(list(current.values()))
 
-    def _report(self, job: Job, scan: Scan, assessment: Assessment) -> Result:
-        identity = identity_digest(scan.headers[0])
-        matches, library_error = self._look_alikes.of(scan, assessment)
+    def _report(self, job: Job, scan: Scan, analysis: Analysis) -> Result:
+        assessment, identity = analysis.assessment, identity_digest(scan.headers[0])
+        matches, library_error = self._look_alikes.of(scan, analysis)
         options = Options(look_alikes=matches)
         if earlier := job.earlier:
             why = Replaced.LATE_IMAGES if identity == earlier.identity else Replaced.CORRECTED_PATIENT
@@ -180,23 +178,6 @@ def _save(dataset: Dataset, path: Path) -> None:
     buffer = io.BytesIO()
     dataset.save_as(buffer, enforce_file_format=True)
     write_durably(path, buffer.getvalue())
-
-
-class _LookAlikes:
-    """The case library, which may be missing, locked or damaged without costing a verdict."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
-        self._library: Library | None = None
-
-    def of(self, scan: Scan, assessment: Assessment) -> tuple[tuple[Match, ...], str | None]:
-        if not self._folder or assessment.verdict is not Verdict.ABNORMAL:
-            return (), None
-        try:
-            self._library = self._library or Library(self._folder)
-            return tuple(self._library.similar(scan, assessment, LOOK_ALIKES)), None
-        except Exception as error:
-            return (), describe(error)
 
 
 @cache

@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from dicom_cad.imaging.isolation import Child, ChildFailed
 from dicom_cad.node import metrics
+from dicom_cad.node.jobs import call_analyst
 from dicom_cad.node.logs import log_failure
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.spool import Spool
@@ -23,12 +23,6 @@ _IDLE_SECONDS = 60
 
 class AnalystUnavailable(OSError):
     """No analyst would start. That is no fault of the series at hand."""
-
-
-def _run(setup: tuple[Spool, Path | None, Path | None], method: str, *arguments: object) -> object:
-    from dicom_cad.node.analyst import the_analyst
-
-    return getattr(the_analyst(*setup), method)(*arguments)
 
 
 class AnalystProcess:
@@ -49,7 +43,7 @@ class AnalystProcess:
         if self._child.generation:
             metrics.RESTARTS.labels("analyst").inc()
         try:
-            self._child.call(_run, self._setup, "forget", timeout=START_SECONDS)
+            self._child.call(call_analyst, self._setup, "forget", timeout=START_SECONDS)
         except Exception as error:
             self._child.close()
             log_failure("analyst did not start", error)
@@ -59,7 +53,9 @@ class AnalystProcess:
         """Calls a method of `analyst.Analyst`."""
         self.warm()
         self.used_at = time.monotonic()
-        return self._child.call(_run, self._setup, method, *arguments, timeout=seconds or self._seconds)
+        return self._child.call(
+            call_analyst, self._setup, method, *arguments, timeout=seconds or self._seconds
+        )
 
     def close(self) -> None:
         self._child.close()

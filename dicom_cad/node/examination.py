@@ -48,6 +48,17 @@ class Examiner:
             with self._engine.begin() as connection:
                 outcomes.record_failure(connection, key, describe(error))
 
+    def close(self, key: str) -> bool:
+        """Takes the last look at a settled series, if that needs no analyst, and tells whether it did."""
+        with self._engine.connect() as connection:
+            row = connection.execute(series.select().where(series.c.key == key)).first()
+        if not (row and row.state != SeriesState.RECEIVING and time.time() >= row.quiet_at):
+            return False
+        if digest_of(self._spool.files(key)) != row.examined:
+            return False
+        self._look_again(row, None, settled=True)
+        return True
+
     def _look(self, key: str) -> None:
         with self._engine.connect() as connection:
             row = connection.execute(series.select().where(series.c.key == key)).first()

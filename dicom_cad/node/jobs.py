@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
 
-from dicom_cad.node.spool import SpooledFile
+from dicom_cad.node.spool import Spool, SpooledFile
 
 
 @dataclass(frozen=True)
@@ -60,3 +61,10 @@ class Result:
 
 
 Outcome = NoResult | Skipped | Result
+
+
+def call_analyst(setup: tuple[Spool, Path | None, Path | None], method: str, *arguments: object) -> object:
+    """Runs in the child. It lies here so that neither process imports what only the other needs."""
+    from dicom_cad.node.analyst import the_analyst
+
+    return getattr(the_analyst(*setup), method)(*arguments)

@@ -14,17 +14,19 @@ from dicom_cad.node.analysts import Analysts
 from dicom_cad.node.logs import log, log_failure
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.spool import is_key
-from dicom_cad.node.tables import DeliveryState, deliveries, series, workers
+from dicom_cad.node.tables import DeliveryState, SeriesState, deliveries, series, workers
 
 LEASE_SECONDS = 90.0
 """A series handed to DBOS comes due again after this, in case its workflow ends without settling it."""
 DRAIN_SECONDS = 30.0
 _LONGEST_PAUSE = 5.0
 _SHORTEST_PAUSE = 0.02
+_CROWD_SECONDS = 0.2
 _TIDY_SECONDS = 600.0
 
+_SETTLED = (SeriesState.DONE, SeriesState.SKIPPED)
 _DUE_SERIES = (
-    sa.select(series.c.key, series.c.due_at)
+    sa.select(series.c.key, series.c.due_at, series.c.state)
     .where(series.c.due_at <= sa.bindparam("now"))
     # What a scanner has just sent comes before a look back over the archive.
     .order_by(series.c.look_back_until > series.c.last_at, series.c.due_at)
@@ -45,7 +47,7 @@ class Worker:
         self._node = data_dir.node_id(settings.data_dir)
         self._engine = database.connect(settings)
         self._rung = threading.Event()
-        self._arriving: queue.LifoQueue[str] = queue.LifoQueue()
+        self._arriving: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._seen: dict[str, tuple[float, float]] = {}
         self._analysts = Analysts(settings)
 
@@ -54,9 +56,9 @@ class Worker:
         from dicom_cad.node.examination import Examiner
         from dicom_cad.node.workflows import Workflows
 
-        examiner = Examiner(settings, self._engine, self._analysts, self._rung.set)
+        self._examiner = Examiner(settings, self._engine, self._analysts, self._rung.set)
         courier = Courier(settings, self._engine)
-        self._work = Workflows(settings, self._node, examiner.look, courier.deliver, self._rung.set)
+        self._work = Workflows(settings, self._node, self._examiner.look, courier.deliver, self._rung.set)
 
     def run(self, stop: threading.Event) -> None:
         self._heartbeat()
@@ -88,7 +90,7 @@ class Worker:
         """Starts what is due, and gives the time until more is."""
         now = time.time()
         with self._engine.connect() as connection:
-            due = connection.execute(_DUE_SERIES, {"now": now}).all()
+            rows = connection.execute(_DUE_SERIES, {"now": now}).all()
             coming = [connection.scalar(_NEXT_DUE, {"now": now}) or now + _LONGEST_PAUSE]
             owed = [] if self._settings.shadow else connection.execute(_DUE_DESTINATIONS).all()
         for destination, due_at in owed:
@@ -96,28 +98,35 @@ class Worker:
                 self._work.deliver(destination)
             else:
                 coming.append(due_at)
+        due = [row for row in rows if not (row.state in _SETTLED and self._examiner.close(row.key))]
         started = due and due[: self._work.room()]
-        for key, due_at in started:
+        for key, due_at, _ in started:
             # The lease comes second: a kill in between only repeats a request that DBOS already has.
             self._work.look(key, due_at)
             with self._engine.begin() as connection:
                 connection.execute(_LEASE, {"k": key, "was": due_at, "due_at": now + LEASE_SECONDS})
-        if not started:
-            self._work.wake()
-        return _SHORTEST_PAUSE if len(started) > 1 else float(min(coming) - now)
+        self._work.wake()
+        return _SHORTEST_PAUSE if len(rows) > 1 and (started or not due) else float(min(coming) - now)
 
     def _answer_doorbell(self) -> None:
         bell = doorbell.install(self._settings.data_dir)
         self._rung.set()
+        latest, crowded_until = ("", 0.0), 0.0
         while True:
             with suppress(OSError):
-                message = bell.recv(64).decode(errors="replace")
+                message, moment = bell.recv(64).decode(errors="replace"), time.monotonic()
                 if not is_key(message):
                     self._rung.set()
-                elif message not in self._arriving.queue and self._arriving.qsize() < 2:
+                    latest = "", 0.0
+                    continue
+                if message != latest[0] and moment - latest[1] < _CROWD_SECONDS:
+                    crowded_until = moment + _CROWD_SECONDS
+                latest = message, moment
+                if moment > crowded_until and self._arriving.empty():
                     self._arriving.put(message)
 
     def _preload(self) -> None:
+        """Decodes a series while it arrives, unless others arrive too: receiving them needs the cores."""
         troublesome: set[str] = set()
         while True:
             key = self._arriving.get()

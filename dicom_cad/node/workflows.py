@@ -42,6 +42,7 @@ class Workflows:
         self._finished = finished
         self._lock = threading.Lock()
         self._running: dict[tuple[str, str], bool] = {}
+        self._handed_over: set[str] = set()
         DBOS(
             config={
                 "name": "dicom-cad",
@@ -76,9 +77,9 @@ class Workflows:
         DBOS.register_queue(_DELIVERIES, polling_interval_sec=_POLL_SECONDS)
 
     def look(self, series_key: str, due_at: float) -> None:
+        self._handed_over.add(series_key)
         with SetWorkflowID(f"{series_key}@{due_at!r}"):
             DBOS.enqueue_workflow(_LOOKS, self._look, series_key)
-        DBOS.wake_queue(_LOOKS)
 
     def deliver(self, destination: str) -> None:
         """One at a time for each destination, among all nodes: one that hangs holds up no other."""
@@ -91,11 +92,17 @@ class Workflows:
         DBOS.wake_queue(_DELIVERIES)
 
     def wake(self) -> None:
-        DBOS.wake_queue(_LOOKS)
+        """Only if it can start something: each waking costs a transaction."""
+        if self._handed_over and self._looking() < self._at_once:
+            DBOS.wake_queue(_LOOKS)
 
     def room(self) -> int:
         """How many more looks to hand over. A backlog stays in our table, where a new series can pass it."""
-        return _MOST_QUEUED - (self._queued() if len(self._running) >= self._at_once else 0)
+        return _MOST_QUEUED - (self._queued() if self._looking() >= self._at_once else 0)
+
+    def _looking(self) -> int:
+        with self._lock:
+            return sum(name == _LOOKS for name, _ in self._running)
 
     def is_busy(self) -> bool:
         return bool(self._running or self._queued())
@@ -109,6 +116,7 @@ class Workflows:
         return len(DBOS.recover_workflows([node]))
 
     def forget_finished(self) -> None:
+        self._handed_over.clear()  # What is left was taken by other nodes.
         ended = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
         while found := DBOS.list_workflows(status=ended, limit=500, load_input=False, load_output=False):
             DBOS.delete_workflows([workflow.workflow_id for workflow in found])
@@ -123,6 +131,7 @@ class Workflows:
     def _run_alone(self, name: str, work: Callable[[str], None], subject: str) -> None:
         """A second request for the same subject makes the first go round again, and takes no analyst."""
         task = name, subject
+        self._handed_over.discard(subject)
         if self._repeat_if_running(task, else_claim=True):
             return
         while True:

@@ -61,6 +61,7 @@ def test_another_node_finishes_the_work_of_a_dead_one(nodes):
         with hung.accept()[0]:
             first.kill()
     with Modality("LATE", port) as late:
+        since = len(second.log)
         second.start()
         assert verdicts(second, late, images) == ["normal"]
-    assert second.wait_for("took over")[0]["workflows"] >= 1
+    assert second.wait_for("took over", since=since)[0]["workflows"] >= 1
