@@ -25,5 +25,6 @@ if __name__ == "__main__":
         for pane, kind in ((1, Kind.REPORT), (0, Kind.MEASUREMENTS)):
             viewer.viewport.locator("[data-cy=viewport-pane]").nth(pane).click()
             viewer.show_series(results[kind].SeriesDescription)
+        viewer.page.evaluate("services.cineService.setIsCineEnabled(false)")
         viewer.outline(images[0].SeriesDescription)
         viewer.page.screenshot(path=ROOT / "docs" / "images" / "viewer.png")

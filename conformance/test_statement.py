@@ -19,7 +19,7 @@ from dicom_cad.reports.classes import SOP_CLASSES
 from dicom_cad.reports.options import Kind, Options, Predecessor, Replaced
 from dicom_cad.reports.results import build
 from dicom_cad.retrieval.match import Match
-from tests.reports.cases import make_case
+from tests.reports.cases import make_case, outline_groups
 from tests.running_node import peer_of
 
 EVERY_SYNTAX = sorted({*AllTransferSyntaxes, *ALL_TRANSFER_SYNTAXES})
@@ -171,9 +171,10 @@ def test_the_measurement_reports_tree(fullest):
     def lines(item, depth=0):
         meaning, value, scheme = concept(item)
         yield f'{"  " * depth}{item.ValueType} ({value}, {scheme}, "{meaning}")'
-        children = item.get("ContentSequence", [])
-        for child in children[:1] if meaning == "Imaging Measurements" else children:
-            yield from lines(child, depth + 1)
+        for child in item.get("ContentSequence", []):
+            if not any(child is group for group in outline_groups(report)[1:]):
+                yield from lines(child, depth + 1)
 
+    report = fullest(Kind.MEASUREMENTS)
     stated = re.findall(r'^ *[A-Z]+ \(.*?"\)', section("Measurement report"), re.MULTILINE)
-    assert stated == list(lines(fullest(Kind.MEASUREMENTS)))
+    assert stated == list(lines(report))

@@ -8,13 +8,23 @@ import pydicom
 import pytest
 
 from conformance.validators import dciodvfy, dsrdump, pixelmed
+from dicom_cad.imaging.dicom_file import read_header
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.reports.classes import SOP_CLASSES, convert
 from dicom_cad.reports.options import Kind, Options, Predecessor, Replaced
 from dicom_cad.reports.results import build, build_all
 from dicom_cad.retrieval.match import Match
 from dicom_cad.triage.assessment import Side
-from tests.reports.cases import INVALID, NAMES, NORMAL, UNDETERMINED, make_case, reread, with_bytes
+from tests.reports.cases import (
+    INVALID,
+    NAMES,
+    NORMAL,
+    UNDETERMINED,
+    make_case,
+    outline_groups,
+    reread,
+    with_bytes,
+)
 
 
 @cache
@@ -72,6 +82,14 @@ def test_dciodvfy_passes_every_object(files):
     assert len(files) > 80 and failures(dciodvfy, files) == {}
 
 
+def test_no_real_header_makes_an_invalid_result(shared_data, tmp_path):
+    paths = []
+    for folder in (shared_data / "dicom").iterdir():
+        header = read_header(min(path for path in folder.rglob("*") if path.is_file()))
+        paths.append(save(build(Kind.REPORT, Scan(headers=(header,)), UNDETERMINED), tmp_path / folder.name))
+    assert len(paths) > 30 and failures(dciodvfy, paths) == {}
+
+
 def test_dsrdump_passes_every_sr(files):
     assert failures(dsrdump, [path for path in files if "key_image" not in path.name]) == {}
 
@@ -79,7 +97,7 @@ def test_dsrdump_passes_every_sr(files):
 def test_pixelmed_passes_every_sr_and_fails_a_damaged_template(files, tmp_path):
     """One test, because each start of the validator takes seconds."""
     damaged = intact(Kind.MEASUREMENTS)
-    del damaged.ContentSequence[-2].ContentSequence[0].ContentSequence[-1].ContentSequence
+    del outline_groups(damaged)[0].ContentSequence[-1].ContentSequence
     path = save(damaged, tmp_path / "outline on no image.dcm")
     # It takes half a second a file, so it is spared those that differ only in their header.
     labels = ("normal", "undetermined", "abnormal", "enhanced", "revised")

@@ -23,7 +23,7 @@ from dicom_cad.simulator.study import StudyOptions, make_series
 from dicom_cad.triage.assess import assess
 from dicom_cad.triage.models import load_model
 from tests.orthanc import Orthanc, wait_until
-from tests.reports.cases import NORMAL, UNDETERMINED, scan_of
+from tests.reports.cases import NORMAL, UNDETERMINED, outline_groups, scan_of
 
 STUDY = "1.2.826.0.1.3680043.8.498.5"
 CASES = {
@@ -59,7 +59,7 @@ class Series:
 def without_outlines(series):
     report = build(Kind.MEASUREMENTS, series.scan, series.assessment, Options(revision=2))
     report.SeriesDescription = "No outlines"
-    for group in report.ContentSequence[-2].ContentSequence:
+    for group in outline_groups(report):
         del group.ContentSequence[-1]
     return report
 

@@ -32,7 +32,8 @@ def to_ascii(text: str) -> str:
 
 
 def _is_ascii(value: object) -> bool:
-    return (value if isinstance(value, bytes) else str(value)).isascii()
+    """Bytes are what could not be kept as text."""
+    return not isinstance(value, bytes) and str(value).isascii()
 
 
 def _fits(character: str, encodings: Sequence[str]) -> bool:

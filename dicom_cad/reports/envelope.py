@@ -16,6 +16,7 @@ from highdicom.sr import (
 from pydicom import DataElement, Dataset
 from pydicom.config import IGNORE
 from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
 from pydicom.uid import UID, MRImageStorage
 
 from dicom_cad import __version__
@@ -89,7 +90,7 @@ class Envelope:
             [self._nobody()], bare_root, is_complete=True, coding_schemes=[scheme], **self.arguments
         )
         result = self.seal(instance)
-        result.update({element.tag: element for element in root if element.keyword != "ContinuityOfContent"})
+        result.update({element.tag: element for element in root})
         del result.CurrentRequestedProcedureEvidenceSequence
         if evidence:
             study = decoded_text(result, "StudyInstanceUID")
@@ -105,6 +106,15 @@ class Envelope:
         image.SOPClassUID = MRImageStorage
         image.StudyInstanceUID = image.SeriesInstanceUID = image.SOPInstanceUID = self.uid()
         return image
+
+
+def container(
+    name: Code, items: Iterable[Dataset], template: str | None = None, relationship: str | None = "CONTAINS"
+) -> Dataset:
+    """Never CONTINUOUS, which viewers show as run-on text."""
+    item = ContainerContentItem(name, False, template, relationship)
+    item.add_new("ContentSequence", "SQ", list(items))
+    return item
 
 
 def observer() -> ObservationContext:

@@ -6,25 +6,24 @@ import numpy as np
 from highdicom.sr import (
     AlgorithmIdentification,
     CodeContentItem,
-    ContainerContentItem,
     ImageRegion,
-    Measurement,
-    MeasurementReport,
-    PlanarROIMeasurementsAndQualitativeEvaluations,
-    QualitativeEvaluation,
+    LanguageOfContentItemAndDescendants,
+    NumContentItem,
     SourceImageForRegion,
     TextContentItem,
     TrackingIdentifier,
 )
 from pydicom import Dataset
-from pydicom.config import disable_value_validation
 from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+from pydicom.uid import MRImageStorage
 
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.imaging.volume import Volume
 from dicom_cad.reports import wording
 from dicom_cad.reports.characters import fit_texts, to_ascii
 from dicom_cad.reports.codes import (
+    ENGLISH,
     HEADINGS,
     LATERALITY,
     MILLIMETRE,
@@ -34,113 +33,101 @@ from dicom_cad.reports.codes import (
     PROCEDURE,
     QUALITATIVE_EVALUATIONS,
 )
-from dicom_cad.reports.envelope import Envelope, instance_reference, observer
+from dicom_cad.reports.envelope import Envelope, container, instance_reference, observer
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.triage.assessment import Assessment, Outline, Region
 
 _REPEATED_HEADINGS = ("Conclusion", "Notice", "Revision", "Series assessed")
 
-Group = PlanarROIMeasurementsAndQualitativeEvaluations
-
 
 def build_measurements(scan: Scan, assessment: Assessment, options: Options) -> Dataset | None:
     """None without an outline to draw: viewers show such a report as a black screen."""
     volume = scan.volume
-    images = volume.images if volume else ()
-    # Some anonymisers give all images one UID, and an outline would then land on the wrong slice.
-    distinct = {(image.sop_instance_uid, image.frame_number) for image in images if image.sop_instance_uid}
-    if not (assessment.regions and volume and images) or len(distinct) < len(images):
+    if not (assessment.regions and volume and _can_be_told_apart(volume)):
         return None
     envelope = Envelope(Kind.MEASUREMENTS, scan, assessment, options)
-    name, version, parameters = map(to_ascii, wording.algorithm(assessment).values())
-    algorithm = AlgorithmIdentification(name, version, [parameters])
-    regions = dict(enumerate(assessment.regions, 1))
-    groups = [_key_group(envelope, volume, number, region, algorithm) for number, region in regions.items()]
-    root = MeasurementReport(observer(), PROCEDURE, groups)[0]
+    maker = _GroupMaker(envelope, volume)
+    by_region = [list(maker.groups(number, region)) for number, region in enumerate(assessment.regions, 1)]
     # A viewer opens on the first group and steps through the rest, so every region's best view comes first.
-    further = [
-        group
-        for (number, region), key_group in zip(regions.items(), groups, strict=True)
-        for group in _further_groups(envelope, volume, number, region, key_group[0])
+    groups = [best for best, *_ in by_region] + [group for _, *others in by_region for group in others]
+    name, version, parameters = map(to_ascii, wording.algorithm(assessment).values())
+    content = [
+        *LanguageOfContentItemAndDescendants(ENGLISH),
+        *observer(),
+        CodeContentItem(codes.DCM.ProcedureReported, PROCEDURE, "HAS CONCEPT MOD"),
+        container(
+            codes.DCM.ImagingMeasurements, [*AlgorithmIdentification(name, version, [parameters]), *groups]
+        ),
+        _evaluations(scan, assessment, envelope),
     ]
-    container = root.ContentSequence[-1]
-    container.add_new("ContentSequence", "SQ", [*container.ContentSequence, *further])
-    root.ContentSequence.append(_evaluations(scan, assessment, envelope))
-    outlined = (images[index] for region in assessment.regions for index in region.slices)
-    return envelope.document(
-        root, list(dict.fromkeys((i.sop_class_uid, i.sop_instance_uid) for i in outlined))
-    )
+    root = container(codes.DCM.ImagingMeasurementReport, content, template="1500", relationship=None)
+    outlined = (volume.images[index] for region in assessment.regions for index in region.slices)
+    evidence = dict.fromkeys((image.sop_class_uid, image.sop_instance_uid) for image in outlined)
+    return envelope.document(root, list(evidence))
 
 
-def _key_group(
-    envelope: Envelope,
-    volume: Volume,
-    number: int,
-    region: Region,
-    algorithm: AlgorithmIdentification,
-) -> Group:
-    """A region's outline on its best slice, with all that is known about it."""
-    outline = _best_first(region)[0]
-    image = volume.images[outline.slice_index]
-    frames = [image.frame_number] if image.frame_number else None
-    with disable_value_validation():
-        source = SourceImageForRegion(image.sop_class_uid, image.sop_instance_uid, frames)
-    # OHIF labels an outline with its numbers, and would show a Finding Site as a raw code.
-    return Group(
-        TrackingIdentifier(envelope.uid("outline", number, 0), f"Region {number}, {region.side}"),
-        ImageRegion("POLYLINE", np.reshape(_closed(outline), (-1, 2)), source),
-        finding_type=codes.SCT.Lesion,
-        algorithm_id=algorithm,
-        measurements=[
-            Measurement(codes.DCM.Probability, wording.percent(region.probability), PERCENT),
-            Measurement(codes.SCT.LongAxis, round(region.size_mm), MILLIMETRE),
-            *_cautions(volume),
-        ],
-        qualitative_evaluations=[QualitativeEvaluation(codes.SCT.Laterality, LATERALITY[region.side])],
-    )
+def _can_be_told_apart(volume: Volume) -> bool:
+    """Some anonymisers give all images one UID, and an outline would then land on the wrong slice."""
+    names = {
+        (image.sop_instance_uid, image.frame_number) for image in volume.images if image.sop_instance_uid
+    }
+    return len(names) == len(volume.pixels)
 
 
-def _further_groups(
-    envelope: Envelope, volume: Volume, number: int, region: Region, key_group: Dataset
-) -> Iterator[Dataset]:
-    """The other outlines, as variants of the key group: highdicom takes far longer to make each anew.
+class _GroupMaker:
+    """Makes TID 1410 groups as variants of one set of items: highdicom takes far longer to make each anew."""
 
-    Each needs a tracking UID of its own, because OHIF draws only one outline for a UID.
-    """
-    identifier, uid, *_, scoord = key_group.ContentSequence
-    cautions = [caution[0] for caution in _cautions(volume)]
-    for count, outline in enumerate(_best_first(region)[1:], 1):
-        image = volume.images[outline.slice_index]
-        reference = instance_reference(image.sop_class_uid, image.sop_instance_uid, image.frame_number)
-        source = _variant(scoord.ContentSequence[0], ReferencedSOPSequence=[reference])
-        items = [
-            identifier,
-            _variant(uid, UID=envelope.uid("outline", number, count)),
-            *cautions,
-            _variant(scoord, GraphicData=_closed(outline), ContentSequence=[source]),
+    def __init__(self, envelope: Envelope, volume: Volume) -> None:
+        self._envelope, self._images = envelope, volume.images
+        self._group = container(codes.DCM.MeasurementGroup, [], template="1410")
+        self._identifier, self._uid = TrackingIdentifier(envelope.uid(), "Region")
+        self._source = SourceImageForRegion(MRImageStorage, envelope.uid())
+        self._scoord = ImageRegion("POLYLINE", np.zeros((2, 2)), self._source)
+        self._finding = CodeContentItem(codes.DCM.Finding, codes.SCT.Lesion, "CONTAINS")
+        # OHIF 3.13 swaps the two pixel spacings when it places an outline, and prints only numbers beside
+        # one. Patient coordinates are no way out: it opens those on the study's first series.
+        excess = round(100 * (max(volume.pixel_spacing) / min(volume.pixel_spacing) - 1))
+        self._cautions = [_number(NON_SQUARE, excess, PERCENT)] if excess > 1 else []
+
+    def groups(self, number: int, region: Region) -> Iterator[Dataset]:
+        """One for each outline. The first is on the best slice, and holds what is known of the region."""
+        identifier = _variant(self._identifier, TextValue=f"Region {number}, {region.side}")
+        # No Finding Site: OHIF would print it as a raw code.
+        facts = [
+            self._finding,
+            _number(codes.DCM.Probability, wording.percent(region.probability), PERCENT),
+            _number(codes.SCT.LongAxis, round(region.size_mm), MILLIMETRE),
+            CodeContentItem(codes.SCT.Laterality, LATERALITY[region.side], "CONTAINS"),
         ]
-        yield _variant(key_group, ContentSequence=items)
+        for count, outline in enumerate(_best_first(region)):
+            image = self._images[outline.slice_index]
+            reference = instance_reference(image.sop_class_uid, image.sop_instance_uid, image.frame_number)
+            source = _variant(self._source, ReferencedSOPSequence=[reference])
+            items = [
+                identifier,
+                # OHIF draws only one outline for each tracking UID.
+                _variant(self._uid, UID=self._envelope.uid("outline", number, count)),
+                *(() if count else facts),
+                *self._cautions,
+                _variant(self._scoord, GraphicData=_closed(outline), ContentSequence=[source]),
+            ]
+            yield _variant(self._group, ContentSequence=items)
 
 
-def _cautions(volume: Volume) -> list[Measurement]:
-    """OHIF 3.13 swaps the two pixel spacings when it places an outline, and a number is all that it will
-    print beside one. Patient coordinates are no way out: it opens those on the study's first series."""
-    excess = round(100 * (max(volume.pixel_spacing) / min(volume.pixel_spacing) - 1))
-    return [Measurement(NON_SQUARE, excess, PERCENT)] if excess > 1 else []
-
-
-def _evaluations(scan: Scan, assessment: Assessment, envelope: Envelope) -> ContainerContentItem:
+def _evaluations(scan: Scan, assessment: Assessment, envelope: Envelope) -> Dataset:
     """The verdict and the notice, for a destination that is sent this object alone."""
     lines = dict(wording.report_lines(scan, assessment, envelope.options))
     headings = [heading for heading in _REPEATED_HEADINGS if heading in lines]
     texts = fit_texts([lines[heading] for heading in headings], envelope.identity)
-    container = ContainerContentItem(QUALITATIVE_EVALUATIONS, False, relationship_type="CONTAINS")
     items = [
         CodeContentItem(HEADINGS["Normality"], NORMALITY[assessment.verdict], "CONTAINS"),
         *(TextContentItem(HEADINGS[h], text, "CONTAINS") for h, text in zip(headings, texts, strict=True)),
     ]
-    container.add_new("ContentSequence", "SQ", items)
-    return container
+    return container(QUALITATIVE_EVALUATIONS, items)
+
+
+def _number(name: Code, value: float, unit: Code) -> Dataset:
+    return NumContentItem(name, value, unit, relationship_type="CONTAINS")
 
 
 def _variant(item: Dataset, **values: object) -> Dataset:

@@ -2,19 +2,18 @@
 
 from highdicom.sr import (
     CodeContentItem,
-    ContainerContentItem,
     ContentItem,
     NumContentItem,
     TextContentItem,
 )
-from pydicom import Dataset, Sequence
+from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from dicom_cad.imaging.patient import decoded_text
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.reports.characters import fit_texts
 from dicom_cad.reports.codes import HEADINGS, NORMALITY, PERCENT, PROCEDURE, REPORT_TITLE
-from dicom_cad.reports.envelope import Envelope, observer, references
+from dicom_cad.reports.envelope import Envelope, container, observer, references
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.reports.source import is_valid
 from dicom_cad.reports.wording import percent, report_lines
@@ -25,9 +24,8 @@ def build_report(scan: Scan, assessment: Assessment, options: Options) -> Datase
     envelope = Envelope(Kind.REPORT, scan, assessment, options)
     headings, texts = zip(*report_lines(scan, assessment, options), strict=True)
     lines = zip(headings, fit_texts(texts, envelope.identity), strict=True)
-    root = ContainerContentItem(REPORT_TITLE, is_content_continuous=False)
     items = [_item(heading, text, assessment) for heading, text in lines]
-    root.ContentSequence = Sequence([*items, *observer()])
+    root = container(REPORT_TITLE, [*items, *observer()], relationship=None)
     report = envelope.document(root, _evidence(envelope))
     if earlier := options.predecessor:
         instance = (earlier.sop_class_uid, earlier.sop_instance_uid)

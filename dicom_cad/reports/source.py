@@ -5,7 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pydicom import DataElement, Dataset
-from pydicom.charset import STAND_ALONE_ENCODINGS, convert_encodings, decode_bytes, python_encoding
+from pydicom.charset import (
+    STAND_ALONE_ENCODINGS,
+    convert_encodings,
+    decode_bytes,
+    encode_string,
+    python_encoding,
+)
 from pydicom.config import IGNORE, RAISE
 from pydicom.datadict import dictionary_VR
 from pydicom.tag import Tag
@@ -37,6 +43,8 @@ _SEQUENCES: dict[str, list[tuple[str, ...]]] = {
 """For each sequence, the groups of attributes that are valid only together."""
 _FILING_KEYS = ("PatientID", "StudyInstanceUID")
 """Copied even when invalid: with any other value the archive would file the result somewhere else."""
+_ESCAPE = re.compile("\x1b\\$\\)A")
+"""The one escape sequence (ISO 2022 IR 58) that pydicom leaves in decoded text."""
 _DELIMITERS = {"PN": set(b"^=")}
 _CHARACTER_SETS = {re.sub(r"[\W_]", "", term): term for term in python_encoding}
 
@@ -79,8 +87,10 @@ def copy_identity(header: Dataset) -> Dataset:
 
 
 def is_valid(vr: str, text: str) -> bool:
-    # Escape sequences are gone from decoded text, so no control character belongs in it.
     if not text or re.search(r"[\x00-\x1f\x7f\\]", text):
+        return False
+    # Anonymisers write the year 1, and UIDs under no root. pydicom lets both pass, but validators do not.
+    if (vr == "DA" and text[0] not in "12") or (vr == "UI" and text[:2] not in ("1.", "2.")):
         return False
     try:
         validate_value(vr, text, RAISE)
@@ -103,12 +113,16 @@ def _valid_element(values: Attributes, keyword: str, terms: list[str]) -> DataEl
         return None
     # Bytes in an undeclared or misdeclared character set mean something only to the sender's archive.
     is_opaque = vr in ("PN", "LO", "SH") and not text.isascii() and (not terms or "\ufffd" in text)
-    if not (is_valid(vr, text) or is_opaque or (text and keyword in _FILING_KEYS)):
+    if not (
+        is_valid(vr, _ESCAPE.sub("", text) if terms else text)
+        or is_opaque
+        or (text and keyword in _FILING_KEYS)
+    ):
         return None
     value: object = text
     if raw and vr == "PN":
         value = PersonName(raw, encodings, validation_mode=IGNORE)
-    elif raw and is_opaque and terms:
+    elif raw and terms and vr in ("LO", "SH") and (is_opaque or encode_string(text, encodings) != raw):
         value = raw
     return DataElement(keyword, vr, value, already_converted=vr == "PN" and bool(raw), validation_mode=IGNORE)
 

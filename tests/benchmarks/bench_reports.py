@@ -1,6 +1,7 @@
 """Building and encoding the result objects, against the same SR made in highdicom's usual way."""
 
 import gc
+from dataclasses import replace
 from functools import partial
 
 import highdicom as hd
@@ -31,6 +32,14 @@ def everything(scan, assessment):
         encode(result)
 
 
+def scattered(assessment):
+    [region] = assessment.regions
+    outlines = region.outlines[:3]
+    return replace(
+        assessment, regions=(replace(region, key_slice=outlines[0].slice_index, outlines=outlines),) * 8
+    )
+
+
 def plain_highdicom(case):
     """The same outlines, with every group from the template and the whole tree through the constructor."""
     groups = []
@@ -54,6 +63,7 @@ def run():
         case = make_case.__wrapped__(**shape)
         actions = {kind.value: partial(one, kind, case) for kind in Kind} | {
             "all objects, Abnormal": partial(everything, case.scan, case.abnormal),
+            "all objects, 8 regions of 3 outlines": partial(everything, case.scan, scattered(case.abnormal)),
             "all objects, Normal": partial(everything, case.scan, NORMAL),
             "measurements by plain highdicom": partial(plain_highdicom, case),
         }

@@ -69,6 +69,12 @@ def assessment_of(mask, side):
     )
 
 
+def outline_groups(measurements):
+    return [
+        item for item in measurements.ContentSequence[-2].ContentSequence if item.ValueType == "CONTAINER"
+    ]
+
+
 def with_bytes(scan, **values):
     """The scan with these header values exactly as a sender might write them; None removes one."""
     headers = []
@@ -92,12 +98,13 @@ NAMES = {
         b"\xd4\xcf\xc0\xde^\xc0\xdb\xb3=\x1b$B;3ED\x1b(J^\x1b$BB@O:\x1b(J",
     ),
     "korean": (b"\\ISO 2022 IR 149", b"Hong^Gildong=\x1b$)C\xfb\xf3^\x1b$)C\xd1\xce\xd4\xd7"),
+    "gb2312": (b"\\ISO 2022 IR 58", b"Zhang^XiaoDong=\x1b$)A\xd5\xc5^\x1b$)A\xd0\xa1\xb6\xab"),
     "gb18030": (b"GB18030", "Wang^XiaoDong=王^小东".encode("gb18030")),
     "cyrillic": (b"ISO_IR 144", "Люксембург^Роза".encode("iso8859_5")),
 }
 INVALID = {
     "PatientSex": b"0000",
-    "PatientBirthDate": b"19700231",
+    "PatientBirthDate": b"00010101",
     "PatientAge": b"45",
     "StudyDate": b"2020.03.04",
     "StudyTime": b"12:30:01",

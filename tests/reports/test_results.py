@@ -14,7 +14,16 @@ from dicom_cad.reports.reading import read_lines, read_verdict
 from dicom_cad.reports.results import build, build_all, write_all
 from dicom_cad.reports.wording import report_lines
 from dicom_cad.triage.assessment import Verdict
-from tests.reports.cases import MODEL, NORMAL, UNDETERMINED, encode, make_case, reread, with_bytes
+from tests.reports.cases import (
+    MODEL,
+    NORMAL,
+    UNDETERMINED,
+    encode,
+    make_case,
+    outline_groups,
+    reread,
+    with_bytes,
+)
 
 
 def uids(*arguments):
@@ -97,7 +106,7 @@ def test_a_revision_names_its_predecessor(why, words):
 def test_each_outline_lies_on_the_lesion_in_the_image_that_it_names(enhanced):
     case = make_case("right", enhanced, matrix=(96, 72), tilt=12.0)
     report = reread(build(Kind.MEASUREMENTS, case.scan, case.abnormal))
-    groups = report.ContentSequence[-2].ContentSequence
+    groups = outline_groups(report)
     [region] = case.abnormal.regions
     assert len(groups) == len(region.outlines) == len({group.ContentSequence[1].UID for group in groups}) > 1
     images, slices = {image.SOPInstanceUID: image for image in case.datasets}, []
