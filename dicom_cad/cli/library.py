@@ -100,7 +100,7 @@ def search(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the nearest cases: one for each patient, and never the query's own patient."""
+    """Find look-alikes. Each patient comes once, and the query's own patient never."""
     if picture and picture.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise typer.BadParameter("must end in .png or .jpg", param_hint="--picture")
 
@@ -176,7 +176,7 @@ def evaluate(
     model: Model = None,
     as_json: AsJson = False,
 ) -> None:
-    """Cross-validate every pairing of descriptor and classifier, by patient and by slice."""
+    """Compare the descriptors and classifiers, by patient and by slice."""
     from dicom_cad.learning.manifest import read_manifests
     from dicom_cad.retrieval import evaluation, wording
 

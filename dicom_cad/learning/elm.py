@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import RidgeCV
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -15,18 +16,24 @@ from dicom_cad.learning.network import forward, logistic, weighted
 class ELMClassifier(ClassifierMixin, BaseEstimator):
     """Expects standardised features.
 
-    With `alpha=0` the output weights are H⁺Y, by the pseudo-inverse. That fits the training set exactly
-    once there are as many units as samples, so the default adds a ridge of `alpha` to HᵀH.
+    With no `alphas` the output weights are H⁺Y, by the pseudo-inverse. That fits the training set exactly
+    once there are as many units as samples, so the default adds to HᵀH the ridge, of those given, that has
+    the least leave-one-out error.
     """
 
-    def __init__(self, n_hidden: int = 500, alpha: float = 0.1, random_state: int | None = None) -> None:
+    def __init__(
+        self,
+        n_hidden: int = 500,
+        alphas: tuple[float, ...] = (0.01, 0.1, 1, 10, 100),
+        random_state: int | None = None,
+    ) -> None:
         self.n_hidden = n_hidden
-        self.alpha = alpha
+        self.alphas = alphas
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        if self.n_hidden < 1 or self.alpha < 0:
-            raise ValueError("n_hidden must be at least 1, and alpha at least 0")
+        if self.n_hidden < 1:
+            raise ValueError("n_hidden must be at least 1")
         samples, labels = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
@@ -35,9 +42,9 @@ class ELMClassifier(ClassifierMixin, BaseEstimator):
         hidden[:-1] *= 2 / np.sqrt(width)  # whatever the width, units are neither linear nor saturated
         outputs = logistic(weighted(samples, hidden))
         targets = np.eye(len(self.classes_))[codes]
-        if self.alpha:
-            gram = outputs.T @ outputs + self.alpha * np.eye(self.n_hidden)
-            beta = np.linalg.solve(gram, outputs.T @ targets)
+        if self.alphas:
+            ridge = RidgeCV(self.alphas, fit_intercept=False).fit(outputs, targets)
+            beta = ridge.coef_.reshape(-1, self.n_hidden).T
         else:
             beta = np.linalg.pinv(outputs) @ targets
         self.layers_ = [hidden, np.vstack([beta, np.zeros(len(self.classes_))])]

@@ -141,10 +141,13 @@ class _Job:
         seconds = time.perf_counter() - start
         relevant = self.diagnoses[held] == self.diagnoses[query]
         ranked = relevant[np.argsort(distances, kind="stable")]
+        (vector,) = index.ranker.space.place([self.values[query]])
+        unclassified = relevant[np.argsort(index.apart(vector, self.distance), kind="stable")]
         return measures.Answer(
-            index.ranker.classify(self.values[query]),
+            index.ranker.classify(vector),
             float(relevant[shown].mean()),
             float(ranked[:K].mean()),
+            float(unclassified[:K].mean()),
             measures.average_precision(ranked),
             seconds,
         )

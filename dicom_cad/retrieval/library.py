@@ -24,7 +24,7 @@ from dicom_cad.retrieval.descriptors import (
     LesionFinder,
     lesion_finder,
 )
-from dicom_cad.retrieval.identity import identify
+from dicom_cad.retrieval.identity import Identity, identify
 from dicom_cad.retrieval.match import Case, Match
 from dicom_cad.retrieval.ranking import DISTANCES, Index, Ranker
 from dicom_cad.retrieval.store import Recipe, Store
@@ -40,6 +40,17 @@ Assessed = Analysis | Assessment | None
 
 class CaseError(DicomCadError):
     """The fault lies with one scan or its diagnosis, and not with the library."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pending:
+    """A case on its way into the library."""
+
+    recipe: Recipe
+    identity: Identity
+    diagnosis: str
+    described: tuple[NDArray[Any], bytes] | None
+    """Its descriptor and thumbnail, unless the library has it already."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,34 +149,40 @@ class Library:
         learn: bool = True,
     ) -> tuple[Case, bool]:
         """The case, and whether it is new. To add many, pass `learn=False` and call `learn` last."""
+        added = self.commit(self.prepare(scan, diagnosis, assessment, patient), relabel)
+        if learn:
+            self.learn()
+        return added
+
+    def prepare(
+        self, scan: Scan, diagnosis: str, assessment: Assessed = None, patient: str | None = None
+    ) -> Pending:
+        """The slow half of `add`. It changes nothing, so many can run at once."""
         diagnosis, volume = tidy_diagnosis(diagnosis), volume_of(scan)
         with self._open() as held:
             recipe, identity = held.recipe, identify(held.key(), scan, patient)
-            known = held.case(identity.case_id)
-        described = None
-        if not known:
-            key_slice = self._key_slice(recipe, volume, assessment)
-            described = _described(recipe, key_slice), key_slice.thumbnail()
+            if held.case(identity.case_id):
+                return Pending(recipe, identity, diagnosis, None)
+        key_slice = self._key_slice(recipe, volume, assessment)
+        return Pending(recipe, identity, diagnosis, (_described(recipe, key_slice), key_slice.thumbnail()))
+
+    def commit(self, pending: Pending, relabel: bool = False) -> tuple[Case, bool]:
         with self._open(write=True) as held:
-            known = held.case(identity.case_id)
+            known = held.case(pending.identity.case_id)
             if not known:
-                if held.recipe != recipe or not described:
-                    raise DicomCadError(
-                        "The library was changed while this case was being added. Add it again."
-                    )
-                held.insert(identity, diagnosis, *described)
-            elif known.diagnosis.casefold() != diagnosis.casefold():
+                if held.recipe != pending.recipe or not pending.described:
+                    raise CaseError("The library was changed while this case was being added. Add it again.")
+                held.insert(pending.identity, pending.diagnosis, *pending.described)
+            elif known.diagnosis.casefold() != pending.diagnosis.casefold():
                 if not relabel:
                     raise CaseError(
                         f"The same image is in the library as {known.diagnosis} (case {known.case_id}). "
                         "Relabel it, or remove it first."
                     )
-                held.relabel(known.case_id, diagnosis)
-            held.link(identity)
-            case = held.case(identity.case_id)
+                held.relabel(known.case_id, pending.diagnosis)
+            held.link(pending.identity)
+            case = held.case(pending.identity.case_id)
         assert case
-        if learn:
-            self.learn()
         return case, not known
 
     def remove(self, *ids: str) -> int:

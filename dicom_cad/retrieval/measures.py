@@ -19,6 +19,8 @@ class Answer:
     """Among five different patients, as a search shows them."""
     precision_at_5_images: float
     """Among the five nearest images, which may all be one patient's."""
+    precision_at_5_unclassified: float
+    """The same by distance alone, without the classifier."""
     average_precision: float
     seconds: float
 
@@ -64,6 +66,7 @@ def summarise(
     by_query = {
         "precision_at_5": shown,
         "precision_at_5_images": np.array([answer.precision_at_5_images for answer in answers]),
+        "precision_at_5_unclassified": np.array([answer.precision_at_5_unclassified for answer in answers]),
         "mean_average_precision": np.array([answer.average_precision for answer in answers]),
         "accuracy": (predicted == diagnoses).astype(float),
     }

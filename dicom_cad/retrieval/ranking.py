@@ -17,7 +17,7 @@ _BATCH = 1024
 """Rows worked on at a time: few enough to stay in the processor's cache."""
 _OUTLIER = 4
 """Standard deviations. One wild number must not outweigh the rest."""
-_RULED_OUT = 0.25
+_RULED_OUT = 0.5
 """A diagnosis whose kernel score falls this far short of the best counts as wholly unlikely."""
 
 
@@ -70,8 +70,8 @@ class Ranker:
         inputs = vector[None] if self.centres is None else gaussian_kernel(vector[None], self.centres)
         return np.asarray(forward(inputs, self.networks[self.unseen_by.get(patient or "", 0)])[0])
 
-    def classify(self, descriptor: NDArray[Any]) -> str | None:
-        return self.classes[self.scores(self.space.place([descriptor])[0]).argmax()] if self.classes else None
+    def classify(self, vector: Vectors) -> str | None:
+        return self.classes[self.scores(vector).argmax()] if self.classes else None
 
     def to_bytes(self) -> bytes:
         arrays: dict[str, Any] = vars(self.space) | {"centres": self.centres, "classes": self.classes}
@@ -119,7 +119,7 @@ class Index:
     ) -> NDArray[np.floating]:
         """To every case. `patient` is the query's, if the library knows them."""
         (vector,) = self.ranker.space.place([descriptor])
-        apart: Vectors = np.concatenate([DISTANCES[metric](batch, vector) for batch in self._batches])
+        apart = self.apart(vector, metric)
         if not self.ranker.classes:
             return apart
         scores = self.ranker.scores(vector, patient)
@@ -129,6 +129,10 @@ class Index:
             return np.asarray(apart / (1 + apart) + np.append(scores < scores.max(), True)[self._classes])
         unlikely = np.append(np.minimum((scores.max() - scores) / _RULED_OUT, 1), 0.5)
         return np.asarray(apart * (1 + unlikely[self._classes]))
+
+    def apart(self, vector: Vectors, metric: str) -> Vectors:
+        """From a placed descriptor to every case, with no regard to diagnoses."""
+        return np.concatenate([DISTANCES[metric](batch, vector) for batch in self._batches])
 
     def nearest(
         self, distances: NDArray[np.floating], k: int, without: Iterable[str] = ()

@@ -1,9 +1,14 @@
 """Adds and searches files and folders: which of their scans count, and whose they are."""
 
+import os
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.scan import Scan
@@ -12,8 +17,10 @@ from dicom_cad.learning.entry import Entry
 from dicom_cad.learning.parallel import Progress
 from dicom_cad.retrieval.descriptors import KeySlice
 from dicom_cad.retrieval.identity import stated_patient
-from dicom_cad.retrieval.library import CaseError, Library
+from dicom_cad.retrieval.library import CaseError, Library, Pending
 from dicom_cad.retrieval.match import Match
+
+_THREADS = min(os.cpu_count() or 1, 4)
 
 
 def library_scans(path: Path) -> Iterator[Scan]:
@@ -52,21 +59,33 @@ class Tally:
 def add_entries(library: Library, entries: Sequence[Entry], relabel: bool, progress: Progress) -> Tally:
     """Each case is committed by itself. A bad file is passed over; a bad library stops the run."""
     tally = Tally()
-    for done, entry in enumerate(entries):
-        progress("Adding cases", done, len(entries))
-        for scan in _scans_or_reason(entry.path):
-            patient = patient_of(entry, scan)
-            try:
-                _, new = library.add(
-                    scan, entry.diagnosis or "", patient=patient, relabel=relabel, learn=False
-                )
-            except CaseError as error:
-                tally.failures.append(f"{entry.origin}: {error}")
-            else:
-                tally.added += new
-                tally.known += not new
-                tally.unnamed += new and not patient and not any(stated_patient(scan)[1:])
-    progress("Adding cases", len(entries), len(entries))
+    waiting: deque[tuple[int, bool, Future[Pending]]] = deque()
+
+    def commit_oldest() -> None:
+        position, named, prepared = waiting.popleft()
+        try:
+            _, new = library.commit(prepared.result(), relabel)
+        except CaseError as error:
+            tally.failures.append(f"{entries[position].origin}: {error}")
+        else:
+            tally.added += new
+            tally.known += not new
+            tally.unnamed += new and not named
+        if not waiting or waiting[0][0] != position:
+            progress("Adding cases", position + 1, len(entries))
+
+    progress("Adding cases", 0, len(entries))
+    # Cases are described side by side and committed in order, so the same input makes the same library.
+    with threadpool_limits(1), ThreadPoolExecutor(_THREADS) as pool:
+        for position, entry in enumerate(entries):
+            for scan in _scans_or_reason(entry.path):
+                patient = patient_of(entry, scan)
+                prepared = pool.submit(library.prepare, scan, entry.diagnosis or "", None, patient)
+                waiting.append((position, bool(patient) or any(stated_patient(scan)[1:]), prepared))
+                if len(waiting) > _THREADS:
+                    commit_oldest()
+        while waiting:
+            commit_oldest()
     library.learn()
     return tally
 

@@ -19,6 +19,7 @@ _CLASSIFICATION = {
 _RETRIEVAL = {
     "precision_at_5": "P@5 patients",
     "precision_at_5_images": "P@5 images",
+    "precision_at_5_unclassified": "P@5 plain",
     "mean_average_precision": "mAP",
 }
 
@@ -62,7 +63,7 @@ def evaluation_lines(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     yield "\nClassification"
     yield from _table(table(_CLASSIFICATION))
     yield f"\nRetrieval, by {first['distance']} distance"
-    extra = [[f"95% interval of P@5 patients, by {first['split']}", "Query"]] + [
+    extra = [["Interval", "Query"]] + [
         [
             "{:.2f} to {:.2f}".format(*row["intervals"]["precision_at_5"]),
             f"{1000 * row['query_seconds']:.1f} ms",
@@ -71,6 +72,8 @@ def evaluation_lines(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     ]
     yield from _table([left + right for left, right in zip(table(_RETRIEVAL), extra, strict=True)])
     yield "P@5 patients: the share with the right diagnosis among the five patients that a search shows."
+    yield "P@5 images: among the five nearest images. P@5 plain: the same by distance alone, unclassified."
+    yield f"Interval: 95%, of P@5 patients by {first['split']}. Query: from pixels to ranked cases."
     name, (best, *_) = max(pairings.items(), key=lambda pair: pair[1][0]["precision_at_5"])
     yield f"\nThe best by {best['split']} is {name}"
     yield from _table(

@@ -27,7 +27,7 @@ def test_a_ring_is_told_from_its_centre(estimator):
 def test_the_pseudo_inverse_fits_any_labels_with_as_many_units_as_samples():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(40, 6)), random.integers(3, size=40)
-    scores = ELMClassifier(40, alpha=0, random_state=0).fit(X, y).decision_function(X)
+    scores = ELMClassifier(40, alphas=(), random_state=0).fit(X, y).decision_function(X)
     np.testing.assert_allclose(scores, np.eye(3)[y], atol=1e-6)
 
 
