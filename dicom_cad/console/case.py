@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from dicom_cad.console.context import Call, Console
 from dicom_cad.console.trail import Event
 from dicom_cad.console.worklist import Series, described
+from dicom_cad.node.logs import describe
 from dicom_cad.node.outcomes import latest_result
 from dicom_cad.node.peers import ObjectKind
 from dicom_cad.node.tables import DeliveryState, deliveries, events, feedback, results, series
@@ -99,8 +100,10 @@ def case(call: Call, key: str) -> Case:
     if latest:
         try:
             stored = _stored(call.console.spool.result_folder(key, latest))
-        except OSError:
-            stored["report"] = [{"heading": "Conclusion", "text": "The result's files are not in the spool."}]
+        except Exception as error:
+            # The timeline is then what an operator needs most.
+            text = f"The report cannot be read from the spool: {describe(error)}."
+            stored["report"] = [{"heading": "Conclusion", "text": text}]
     return Case.model_validate(vars(found[0]) | parts | stored)
 
 

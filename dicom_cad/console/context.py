@@ -3,7 +3,7 @@
 import logging
 import time
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, HTTPException, Path, Request
 
@@ -14,6 +14,9 @@ from dicom_cad.node.http_settings import User
 from dicom_cad.node.logs import log
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.spool import Spool
+
+if TYPE_CHECKING:
+    from dicom_cad.console.stow_intake import StowIntake
 
 VIEW_SECONDS = 300
 """The same view by the same user is recorded once in this time, since pages refresh themselves."""
@@ -26,6 +29,7 @@ class Console:
         self.spool = Spool(settings.spool_root)
         self.accounts = Accounts(settings)
         self.viewer = Viewer()
+        self.stow: StowIntake | None = None
         self._viewed: dict[tuple[object, ...], float] = {}
 
     def record(self, event: str, actor: str, series_key: str | None = None, **detail: object) -> None:

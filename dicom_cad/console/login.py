@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 from starlette.background import BackgroundTask
 
-from dicom_cad.console.accounts import SESSION_SECONDS, TooManyGuesses
+from dicom_cad.console.accounts import TooManyGuesses
 from dicom_cad.console.context import Caller, ThisConsole
 from dicom_cad.console.guard import cookie_name
 from dicom_cad.console.rendering import compile_templates, page
@@ -43,7 +43,6 @@ async def log_in(request: Request, console: ThisConsole, token: Annotated[str, F
     response.set_cookie(
         cookie_name(console.settings.http),
         console.accounts.log_in(user).id,
-        max_age=SESSION_SECONDS,
         secure=request.scope["scheme"] == "https",
         httponly=True,
         samesite="lax",

@@ -63,7 +63,11 @@ def add_to_library(folder: Path, judged: Judged, diagnosis: str) -> str:
     from dicom_cad.retrieval.library import Library
 
     scan, _, assessment = _load(*judged)
-    return Library.open_or_create(folder).add(scan, diagnosis, assessment, relabel=True)[0].case_id
+    case, is_new = Library.open_or_create(folder).add(scan, diagnosis, assessment)
+    # Withdrawing this feedback must not remove a case that someone else put there.
+    if not is_new:
+        raise DicomCadError("The library already has these images.")
+    return case.case_id
 
 
 def remove_from_library(folder: Path, case_id: str) -> None:
@@ -87,9 +91,12 @@ def _library(folder: Path) -> "Library":
     return Library(folder)
 
 
-@lru_cache(maxsize=3)
+@lru_cache(maxsize=2)
 def _load(result_folder: Path, image_folder: Path, count: int) -> tuple[Scan, Volume, Assessment]:
-    findings = Findings.load(result_folder)
+    try:
+        findings = Findings.load(result_folder)
+    except (OSError, ValueError):
+        raise Missing("The result's files are missing from the spool, or damaged.") from None
     scan = findings.scan(image_folder)
     # The heat map would lie on the wrong slices.
     if scan.volume is None or len(scan.volume.pixels) != count:

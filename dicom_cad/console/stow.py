@@ -1,7 +1,5 @@
 """The routes of STOW-RS (PS3.18 10.5)."""
 
-import threading
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -44,20 +42,14 @@ async def store_in_study(request: Request, call: Caller, study_uid: str) -> Resp
     """Stores DICOM files, and refuses those of any other study."""
     if call.user.role == "reader":
         raise HTTPException(403, "A reader may not store images.")
-    intake = await run_in_threadpool(_intake, call.console)
-    return await intake.receive(request, Sender(call.user.name, call.address, call.user.send_to), study_uid)
+    console, sender = call.console, Sender(call.user.name, call.address, call.user.send_to)
+    if not console.stow:
+        loaded = await run_in_threadpool(_load, console)
+        console.stow = console.stow or loaded
+    return await console.stow.receive(request, sender, study_uid)
 
 
-_FIRST_USE = threading.Lock()
-
-
-def _intake(console: Console) -> "StowIntake":
-    with _FIRST_USE:
-        return _one_intake(console)
-
-
-@lru_cache(maxsize=1)
-def _one_intake(console: Console) -> "StowIntake":
+def _load(console: Console) -> "StowIntake":
     # pydicom and numpy would double the memory of a console that nobody sends to.
     from dicom_cad.console.stow_intake import StowIntake
 

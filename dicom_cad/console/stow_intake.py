@@ -29,16 +29,15 @@ class StowIntake:
     def __init__(self, settings: Settings, engine: sa.Engine) -> None:
         silence_pydicom()
         self._intake = Intake(settings, engine)
-        self._places = settings.max_associations
+        # A request takes one. Its thread stores each object, in order, while the next is read.
+        self._storers = [ThreadPoolExecutor(1) for _ in range(settings.max_associations)]
 
     async def receive(self, request: Request, sender: Sender, study_uid: str) -> Response:
         boundary = _boundary(request)
-        if not self._places:
+        if not self._storers:
             raise HTTPException(503, "max_associations is reached: try again.", {"Retry-After": "5"})
-        self._places -= 1
         visit, loop, whole = self._intake.visit(sender), asyncio.get_running_loop(), False
-        # One thread for the request: it stores each object, in order, while the next is read.
-        storer = ThreadPoolExecutor(1)
+        storer = self._storers.pop()
         outcomes: list[asyncio.Future[Stored]] = []
         try:
             async with aclosing(self._uploads(request, boundary)) as uploads:
@@ -50,10 +49,10 @@ class StowIntake:
                         await outcomes[-3]
             whole = True
         finally:
-            self._places += 1
-            ended = loop.run_in_executor(storer, lambda: visit.end(released=whole))
-            storer.shutdown(wait=False)
-            await ended
+            try:
+                await loop.run_in_executor(storer, lambda: visit.end(released=whole))
+            finally:
+                self._storers.append(storer)
         if not outcomes:
             raise HTTPException(400, "The request holds no objects.")
         return answer([await outcome for outcome in outcomes], request.headers.get("Accept", ""))

@@ -29,6 +29,8 @@ from dicom_cad.node.tables import SeriesState, pulled, series
 ACTOR = "pull"
 MOST_QUEUED = 4
 """Series that wait for a worker. More would delay the studies that scanners are sending now."""
+STRAGGLER_SECONDS = 120
+"""For so long after a fetch, images of the series still count as part of the look-back."""
 
 
 class Outcome(StrEnum):
@@ -132,6 +134,7 @@ class LookBack:
         try:
             outcome = self._series(archive, listed)
             whole = True
+            self._expect_no_more(listed)
             return outcome
         except PeerError as error:
             if self._refusal and self._refusal.status is Status.OUT_OF_RESOURCES:
@@ -144,7 +147,9 @@ class LookBack:
 
     def _series(self, archive: Archive, listed: Listed) -> tuple[Outcome, str]:
         choosy = not self._options.every_series
-        if (reason := pull_search.ruled_out_by_name(listed)) and (choosy or listed.modality != "MR"):
+        if (reason := pull_search.ruled_out_by_name(listed)) and (
+            choosy or listed.modality.upper() not in ("", "MR")
+        ):
             return Outcome.PASSED_OVER, reason
         if listed.images and (earlier := self._earlier(listed, listed.images)):
             return earlier
@@ -235,6 +240,14 @@ class LookBack:
             expect_look_back(connection, listed.series_uid, self._peer.name, self._destination)
             detail = {"peer": self._peer.name, "send_to": self._destination}
             audit.record(connection, "asked for", ACTOR, key_of(listed.series_uid), **detail)
+
+    def _expect_no_more(self, listed: Listed) -> None:
+        """Otherwise a sender that pushes this series later today would get no result back."""
+        soon = time.time() + STRAGGLER_SECONDS
+        expected = (series.c.key == key_of(listed.series_uid)) & (series.c.look_back_until > soon)
+        if not self._options.dry_run:
+            with self._engine.begin() as connection:
+                connection.execute(series.update().where(expected).values(look_back_until=soon))
 
     def _row(self, listed: Listed) -> sa.Row[Any]:
         with self._engine.connect() as connection:

@@ -164,6 +164,10 @@ def test_feedback_leads_to_a_manifest_and_the_library(site, page, tmp_path):
     expect(page.get_by_text("The case is in the library.")).to_be_visible()
     assert library.diagnoses()["=glioma, high grade"] == 1
     assert site.node.http.put(f"/api/series/{key}/feedback", json={"correct": False}).status_code == 409
+    same_pixels = f"/api/series/{key_of(site.study.t2[0].SeriesInstanceUID)}"
+    site.node.http.put(f"{same_pixels}/feedback", json={"correct": True, "diagnosis": "=glioma, high grade"})
+    assert "already has" in site.node.http.put(f"{same_pixels}/library").text
+    assert site.node.http.delete(f"{same_pixels}/feedback").status_code == 204 and len(library) == 2
 
     page.get_by_role("link", name="Feedback").click()
     expect(page.locator(".rows")).to_contain_text("in library")

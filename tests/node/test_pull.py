@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import time
 from collections import Counter
 from contextlib import contextmanager
 from datetime import date, datetime
@@ -17,7 +18,7 @@ from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.attributes import Attributes
 from dicom_cad.node import data_dir, database
 from dicom_cad.node.application_entity import PeerError
-from dicom_cad.node.pull import LookBack, Options, archive_named
+from dicom_cad.node.pull import STRAGGLER_SECONDS, LookBack, Options, archive_named
 from dicom_cad.node.pull_search import Wanted
 from dicom_cad.node.settings import load_settings
 from dicom_cad.node.spool import Spool, key_of
@@ -123,6 +124,7 @@ def test_only_candidates_are_fetched_and_results_are_sent_only_when_asked(site, 
         row = node.settled(t2_of(study))
         assert row.revision == 1 and row.probability is not None
         assert not node.rows("deliveries", series_key=row.key)
+        assert row.look_back_until < time.time() + STRAGGLER_SECONDS
         assert not node.rows("series", series_uid=study.decoys[0].SeriesInstanceUID)
 
     again = look_back(node.settings, "ORTHANC", "first", send=True)

@@ -1,0 +1,55 @@
+"""A look-back over Orthanc by C-GET: `pull`, and DCMTK's getscu fetching the same studies whole.
+
+No node is running, so `pull` is timed without the analysis. Times include the start of each command.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+
+from dicom_cad.node import data_dir, database
+from dicom_cad.node.settings import load_settings
+from dicom_cad.simulator.head import make_head
+from dicom_cad.simulator.study import StudyOptions, make_study
+from tests.benchmarks.measure import interleave, seconds, show, show_ratio
+from tests.benchmarks.servers import scratch
+from tests.needs import program
+from tests.orthanc import Orthanc
+from tests.usage import AS_INSTALLED
+
+STUDIES = 8
+
+
+def run():
+    head, options, numbers = make_head(), StudyOptions(), itertools.count()
+    studies = [make_study(head, options) for _ in range(STUDIES)]
+    print(f"  {STUDIES} studies of {len(studies[0].datasets)} images, {len(studies[0].t2)} of them axial T2")
+    environment = os.environ | AS_INSTALLED | {"TCP_NODELAY": "1"}
+    with scratch() as folder, Orthanc(folder, callers=["DICOM_CAD"], dicomweb=False) as pacs:
+        pacs.upload(dataset for study in studies for dataset in study.datasets)
+
+        def timed(*command):
+            quiet = {"check": True, "capture_output": True, "env": environment}
+            return seconds(lambda: subprocess.run(list(map(str, command)), **quiet))()
+
+        def pull(data):
+            archive, day = f"ORTHANC@127.0.0.1:{pacs.dicom_port}", f"{options.moment:%Y-%m-%d}"
+            return timed(sys.executable, "-m", "dicom_cad", "pull", archive, "--date", day, "--data-dir", data)
+
+        def first_pull():
+            data = folder / f"data{next(numbers)}"
+            data_dir.create(data)
+            database.migrate(database.connect(load_settings(data_dir=data)))
+            return pull(data)
+
+        def getscu():
+            uids = "\\".join(study.t2[0].StudyInstanceUID for study in studies)
+            keys = "-k", "QueryRetrieveLevel=STUDY", "-k", f"StudyInstanceUID={uids}"
+            call = "-aet", "DICOM_CAD", "-aec", "ORTHANC", "127.0.0.1", pacs.dicom_port
+            return timed(program("getscu"), "-S", "-od", folder, *keys, *call)
+
+        times = interleave({"pull": first_pull, "pull again": lambda: pull(folder / "data0"), "getscu": getscu}, 2)
+        for name, values in times.items():
+            show(name, values, "s")
+        show_ratio("getscu / pull", times["getscu"], times["pull"])
