@@ -1,38 +1,18 @@
 import os
 import socket
-import ssl
 import struct
-import subprocess
 from contextlib import ExitStack
 
 import psutil
 import pytest
 from pydicom import Dataset, uid
-from pynetdicom import AE, evt
 
 from dicom_cad.imaging import limits
 from dicom_cad.node.connections import MAX_UNASSOCIATED
-from dicom_cad.node.contexts import VERIFICATION
 from dicom_cad.node.spool import Spool
-from dicom_cad.reactor import REQUESTOR_HANDLERS
-from tests.certificates import make_authority
-from tests.integration.studies import is_report, key, series
-from tests.needs import free_port, program
-from tests.running_node import RunningNode, eventually, peer_of
-
-
-def associate(port, title="MODALITY", called="DICOM_CAD", contexts=((VERIFICATION,),), **options):
-    ae = AE(title)
-    for context in contexts:
-        ae.add_requested_context(*context)
-    return ae.associate("127.0.0.1", port, ae_title=called, evt_handlers=REQUESTOR_HANDLERS, **options)
-
-
-def echoes(port, **options):
-    association = associate(port, **options)
-    answered = association.is_established and association.send_c_echo().Status == 0
-    association.release()
-    return answered
+from tests.integration.callers import associate, echoes
+from tests.integration.studies import key, series
+from tests.running_node import RunningNode, eventually
 
 
 def store(node, dataset):
@@ -141,48 +121,3 @@ def test_with_no_peer_the_node_stays_on_loopback_and_keeps_results_to_itself(tmp
             path for path in (node.data_dir, *node.data_dir.rglob("*")) if path.stat().st_mode & 0o077
         ]
         assert "Another node is running" in node.command("serve").stderr
-
-
-class TestTls:
-    @pytest.fixture(scope="class")
-    def pki(self, tmp_path_factory):
-        return make_authority(tmp_path_factory.mktemp("pki"))
-
-    @pytest.fixture(scope="class")
-    def secure(self, tmp_path_factory, pki, modality):
-        received, ae = [], AE("SECURE")
-        ae.add_supported_context(uid.ComprehensiveSRStorage)
-        handlers = [(evt.EVT_C_STORE, lambda event: received.append(event.dataset) or 0)]
-        context = pki.context("scanner", server=True)
-        server = ae.start_server(("127.0.0.1", 0), block=False, ssl_context=context, evt_handlers=handlers)
-        peer = {"ae_title": "SECURE", "host": "127.0.0.1", "port": server.server_address[1], "tls": True}
-        tls = {"port": free_port(), **pki.files("node")}
-        with RunningNode(tmp_path_factory.mktemp("node"), peers=[peer, peer_of(modality)], tls=tls) as node:
-            yield node, tls["port"], received
-        server.shutdown()
-
-    def test_images_come_in_from_dcmtk_and_the_report_goes_out(self, secure, pki, tmp_path):
-        node, port, received = secure
-        for number, image in enumerate(series()):
-            image.save_as(tmp_path / f"{number}.dcm", enforce_file_format=True)
-        files = pki.files("scanner")
-        tls = ["+tls", files["key"], files["certificate"], "+cf", files["trusted"]]
-        command = [program("storescu"), "-aet", "SECURE", "-aec", "DICOM_CAD", *tls, "+sd"]
-        with socket.create_connection(("127.0.0.1", port)):  # Silent throughout.
-            subprocess.run([*command, "127.0.0.1", str(port), tmp_path], check=True)
-        node.wait_for("delivered", object="report")
-        assert is_report(received[0])
-
-    def test_a_caller_without_a_trusted_certificate_is_refused(self, secure, pki, tmp_path):
-        node, port, _ = secure
-        assert echoes(port, title="SECURE", tls_args=(pki.context("scanner"), "127.0.0.1"))
-        anonymous = ssl.create_default_context(cafile=pki.files("node")["trusted"])
-        forged = make_authority(tmp_path).context("scanner")
-        forged.load_verify_locations(pki.files("node")["trusted"])
-        for context in (anonymous, forged):
-            assert not echoes(port, title="SECURE", tls_args=(context, "127.0.0.1"))
-        node.wait_for("TLS refused", 2)
-
-    def test_a_tls_peer_may_not_use_the_plain_port(self, secure):
-        assert associate(secure[0].port, title="SECURE").is_rejected
-        assert echoes(secure[0].port)
