@@ -1,3 +1,4 @@
+import gc
 import json
 import sys
 import textwrap
@@ -21,12 +22,16 @@ def predict(
     out: Annotated[Path | None, typer.Option(file_okay=False, help="Write the DICOM results here.")] = None,
 ) -> None:
     """Assess each series, volume or picture."""
+    # Imports are most of a short run, and collecting garbage among them adds a tenth to it.
+    gc.disable()
     from dicom_cad.api import iter_predictions
     from dicom_cad.errors import DicomCadError
     from dicom_cad.imaging.sources import pool_dicom_files
     from dicom_cad.triage.assessment import RESEARCH_USE
     from dicom_cad.triage.models import load_model
 
+    gc.freeze()
+    gc.enable()
     loaded, failed, shown = load_model(model), False, False
     for source, files in pool_dicom_files(paths):
         try:

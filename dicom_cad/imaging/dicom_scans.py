@@ -24,7 +24,7 @@ Member = tuple[Path | Dataset, DicomObject]
 
 _VOXELS_AT_ONCE = 128 * 1024 * 1024
 """Uncompressed pixels are read with their header up to here. Beyond, each series waits its turn."""
-_VOXELS_FOR_A_DECODER = 2 * 1024 * 1024
+_VOXELS_FOR_A_DECODER = 1024 * 1024
 _MAX_DECODERS = 4
 _MAX_CRASHES = 3
 _DECODER_MEMORY = 4 * limits.MAX_FILE_BYTES

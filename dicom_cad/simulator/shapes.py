@@ -88,6 +88,6 @@ class Waves:
     def __call__(self, points: Points) -> Field:
         """On a grid of points about 1 mm apart. Being smooth, it is computed at a few and interpolated."""
         few = np.stack([p[:: self._stride, :: self._stride] for p in points])
-        field = np.cos(self._vectors @ few.reshape(3, -1) + self._phases).sum(axis=0)
+        field: Field = np.cos(self._vectors @ few.reshape(3, -1) + self._phases).sum(axis=0)
         field = field.reshape(few.shape[1:]) * (2 / len(self._phases)) ** 0.5
-        return cv2.resize(field, points[0].shape[::-1], interpolation=cv2.INTER_CUBIC)
+        return np.asarray(cv2.resize(field, points[0].shape[::-1], interpolation=cv2.INTER_CUBIC))
