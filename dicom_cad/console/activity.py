@@ -2,10 +2,10 @@
 
 import shutil
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import date, datetime, timedelta
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,12 @@ from dicom_cad.console.viewer import Viewer
 from dicom_cad.console.worklist import senders
 from dicom_cad.errors import DicomCadError
 from dicom_cad.node import operations as node_operations
-from dicom_cad.node.tables import series
+from dicom_cad.node.tables import forgotten, series
 
 HOURS = 24
 WEEKS = 12
 VERDICTS = ("abnormal", "undetermined", "normal", "skipped")
 _JUDGED = VERDICTS[:3]
-_MOST_SENDERS = 50
 
 
 class PeerSummary(BaseModel):
@@ -127,7 +126,7 @@ def operations(call: Call) -> Operations:
             ),
             throughput=_throughput(connection),
             week_starts=days[:-1],
-            mix=[_mix(connection, sender, days) for sender in senders(connection, _MOST_SENDERS)],
+            mix=_mixes(connection, days),
         )
 
 
@@ -203,11 +202,23 @@ def _throughput(connection: sa.Connection) -> list[Hour]:
     ]
 
 
-def _mix(connection: sa.Connection, sender: str, days: list[date]) -> Mix:
+def _mixes(connection: sa.Connection, days: list[date]) -> list[Mix]:
     edges = {f"t{number}": time.mktime(day.timetuple()) for number, day in enumerate(days)}
-    counts = [connection.execute(_BY_WEEK, edges | {"who": sender, "what": name}).one() for name in VERDICTS]
-    weeks = [dict(zip(VERDICTS, week, strict=True)) for week in zip(*counts, strict=True)]
-    return Mix(sender=sender, weeks=weeks, change=change_in(weeks))
+    weeks: dict[str, list[dict[str, int]]] = defaultdict(
+        lambda: [dict.fromkeys(VERDICTS, 0) for _ in days[1:]]
+    )
+    for sender, verdict in product(senders(connection), VERDICTS):
+        counts = connection.execute(_BY_WEEK, edges | {"who": sender, "what": verdict}).one()
+        for week, count in zip(weeks[sender], counts, strict=True):
+            week[verdict] = count
+    deleted = forgotten.select().where(forgotten.c.day >= days[0], forgotten.c.day < days[-1])
+    for day, sender, verdict, count in connection.execute(deleted):
+        weeks[sender][(day - days[0]).days // 7][verdict] += count
+    return [
+        Mix(sender=sender, weeks=mix, change=change_in(mix))
+        for sender, mix in sorted(weeks.items())
+        if any(any(week.values()) for week in mix)
+    ]
 
 
 def change_in(weeks: list[dict[str, int]]) -> str:

@@ -28,6 +28,7 @@ DAY = 24 * 3600
 
 _WORST_FIRST = ("parked", "waiting", "withheld", "delivered", "declined")
 _MOST_WORDS = 8
+_MOST_SENDERS = 200
 
 
 class Paging(BaseModel):
@@ -139,12 +140,14 @@ def described(connection: sa.Connection, keys: Sequence[str]) -> list[Series]:
     ]
 
 
-def senders(connection: sa.Connection, most: int = 200) -> list[str]:
+def senders(connection: sa.Connection) -> list[str]:
     """By leaps through the index, where DISTINCT would read all of it."""
     names = sa.select(sa.func.min(series.c.sender).label("name")).cte(recursive=True)
     after = sa.select(sa.func.min(series.c.sender)).where(series.c.sender > names.c.name).scalar_subquery()
     names = names.union_all(sa.select(after).where(names.c.name.is_not(None)))
-    return list(connection.scalars(sa.select(names.c.name).where(names.c.name.is_not(None)).limit(most)))
+    return list(
+        connection.scalars(sa.select(names.c.name).where(names.c.name.is_not(None)).limit(_MOST_SENDERS))
+    )
 
 
 def _is_in(group: str) -> sa.ColumnElement[bool]:

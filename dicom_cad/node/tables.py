@@ -174,3 +174,13 @@ pulled = sa.Table(
     _required("images", sa.Integer),
     _required("fetched", sa.Boolean),
 )
+
+# Counts of the series whose records were deleted, so that a sender's mix of verdicts outlasts retention.
+forgotten = sa.Table(
+    "forgotten",
+    metadata,
+    sa.Column("day", sa.Date, primary_key=True),
+    sa.Column("sender", sa.Text, primary_key=True),
+    sa.Column("verdict", sa.Text, primary_key=True),
+    _required("series", sa.Integer, 0),
+)

@@ -59,7 +59,7 @@ class LoneConsole:
 def node_with_console(folder, http=None, **settings):
     """The node also has `url`, `token`, and `http`: a client with that token."""
     http = {"port": free_port()} | (http or {})
-    with RunningNode(folder, http=http, **{"quiet_seconds": 1, "analysts": 1} | settings) as node:
+    with RunningNode(folder, http=http, **{"quiet_seconds": 4, "analysts": 1} | settings) as node:
         node.url = node.wait_for("console ready")[0]["url"].rstrip("/")
         node.token = (node.data_dir / "console-token").read_text(encoding="utf-8").strip()
         headers = {"Authorization": f"Bearer {node.token}"}

@@ -27,7 +27,10 @@ def main(folder):
             peer_of(modality, ae_title="MR_SOUTH"),
             peer_of(modality, ae_title="PACS"),
         ]
-        with node_with_console(scratch, peers=peers, library="library") as node, chromium() as browser:
+        with (
+            node_with_console(scratch, peers=peers, library="library", quiet_seconds=10) as node,
+            chromium() as browser,
+        ):
             records.insert(node.engine, records.busy_site(4000))
             study = make_study(make_head(0, Lesion(side="left", kind="glioma")), StudyOptions())
             node.push(modality, study.datasets)

@@ -37,7 +37,7 @@ def either(request, tmp_path_factory):
 @pytest.fixture
 def site(either):
     with either.engine.begin() as connection:
-        for table in (tables.series, tables.events):
+        for table in (tables.series, tables.events, tables.forgotten):
             connection.execute(table.delete())
     return either
 
@@ -178,8 +178,10 @@ def test_feedback_that_makes_no_sense_is_refused(site):
 
 
 def test_a_changed_protocol_shows_in_its_senders_mix(site):
-    rows = records.busy_site(3000, days=80)
+    rows = records.busy_site(1500, days=35, skipped=0.2)
     records.insert(site.engine, rows)
+    # It deletes the records of old skipped series, which must not look like a change.
+    housekeeping.tidy(site.settings, site.engine)
     node = site.client("reader").get("/api/operations").json()
     assert {mix["sender"]: mix["change"].partition(":")[0] for mix in node["mix"]} == {
         "MR_NORTH": "",

@@ -56,7 +56,7 @@ def site(tmp_path_factory, studies):
     ):
         pacs.upload(dataset for name in ("first", "second", "third") for dataset in studies[name].datasets)
         peers = [f"ORTHANC@127.0.0.1:{pacs.dicom_port}", f"DCMTK@127.0.0.1:{ports['dcmtk']}"]
-        options = {"quiet_seconds": 2, "analysts": 1, "max_study_age_days": 30}
+        options = {"quiet_seconds": 4, "analysts": 1, "max_study_age_days": 30}
         with RunningNode(folder, port=ports["node"], peers=peers, **options) as node:
             yield node, pacs
 

@@ -23,6 +23,14 @@ def upgrade() -> None:
     op.create_index("events_kind", "events", ["event", "at"], unique=False)
     op.create_index("events_series", "events", ["series_key"], unique=False)
     op.create_table(
+        "forgotten",
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("sender", sa.Text(), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.Column("series", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "sender", "verdict"),
+    )
+    op.create_table(
         "pulled",
         sa.Column("series_key", sa.Text(), nullable=False),
         sa.Column("images", sa.Integer(), nullable=False),
