@@ -1,26 +1,22 @@
 """Puts the subcommands together. Each imports what it uses when it runs, so that --help is instant."""
 
-import importlib
-import importlib.util
 import sys
 
 import typer
 
+from dicom_cad.cli import library
+from dicom_cad.cli.check import check
+from dicom_cad.cli.demo import demo
+from dicom_cad.cli.evaluate import evaluate
+from dicom_cad.cli.predict import predict
+from dicom_cad.cli.pull import pull
+from dicom_cad.cli.retry import retry
+from dicom_cad.cli.serve import serve
+from dicom_cad.cli.simulate import simulate
+from dicom_cad.cli.status import status
+from dicom_cad.cli.train import train
+from dicom_cad.cli.wavelets import wavelets
 from dicom_cad.errors import DicomCadError
-
-COMMANDS = (
-    "demo",
-    "serve",
-    "check",
-    "status",
-    "retry",
-    "pull",
-    "predict",
-    "simulate",
-    "train",
-    "evaluate",
-    "wavelets",
-)
 
 app = typer.Typer(
     help="Triage of axial T2 brain MR over DICOM. Research software, not a medical device.",
@@ -29,12 +25,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
-for name in COMMANDS:
-    if importlib.util.find_spec(f"dicom_cad.cli.{name}"):
-        app.command(name)(getattr(importlib.import_module(f"dicom_cad.cli.{name}"), name))
-if importlib.util.find_spec("dicom_cad.cli.library"):
-    app.add_typer(importlib.import_module("dicom_cad.cli.library").app, name="library")
+for command in (demo, serve, check, status, retry, pull, predict, simulate, train, evaluate, wavelets):
+    app.command()(command)
+app.add_typer(library.app, name="library")
 
 
 def main() -> None:

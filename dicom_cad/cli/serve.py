@@ -21,8 +21,6 @@ def serve(
     ] = None,
 ) -> None:
     """Run the node: receive studies and send reports back."""
-    import importlib.util
-
     from dicom_cad.node import serve as node
     from dicom_cad.node.settings import load_settings
 
@@ -36,5 +34,4 @@ def serve(
         library=library,
         http={"port": http_port} if http_port else None,
     )
-    has_console = settings.http.enabled and importlib.util.find_spec("dicom_cad.console.server")
-    node.serve(settings, {"console": "dicom_cad.console.server"} if has_console else {})
+    node.serve(settings, {"console": "dicom_cad.console.server"} if settings.http.enabled else {})

@@ -100,7 +100,7 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # Decoders print what they like, header values included.
                 env=threads | os.environ | {"PYTHONPATH": os.pathsep.join(str(p) or "." for p in sys.path)},
-                start_new_session=True,  # Ctrl-C is for the parent to act on.
+                process_group=0,  # Ctrl-C is for the parent to act on.
             )
         except OSError as error:
             started.set_exception(ChildFailed(f"the child process could not start: {error.strerror}"))
