@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from dicom_cad.node.pull import LookBack
     from dicom_cad.node.pull_search import Wanted
 
-FAILED_STUDIES = 5
-"""In a row. Then the archive is taken to be away."""
-
 
 class Method(StrEnum):
     AUTO = "auto"
@@ -119,12 +116,11 @@ def _run(look_back: "LookBack", wanted: "Wanted", as_json: bool) -> tuple[int, C
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from dicom_cad.node.application_entity import PeerError
     from dicom_cad.node.spool import key_of
 
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    outcomes, studies, failures = Counter[str](), dict[str, None](), 0
+    outcomes, studies = Counter[str](), dict[str, None]()
     with Progress(
         *columns,
         console=console,
@@ -138,8 +134,7 @@ def _run(look_back: "LookBack", wanted: "Wanted", as_json: bool) -> tuple[int, C
             if wanted.accessions and not found:
                 console.print(f"Accession number {number} of {len(wanted.queries())} has no MR study.")
         for number, study_uid in enumerate(progress.track(studies, description="Studies"), 1):
-            steps = list(look_back.study(study_uid))
-            for step in steps:
+            for step in look_back.study(study_uid):
                 outcomes[step.outcome] += 1
                 key = key_of(step.series_uid) if step.series_uid else None
                 if as_json:
@@ -147,8 +142,4 @@ def _run(look_back: "LookBack", wanted: "Wanted", as_json: bool) -> tuple[int, C
                 elif step.outcome != "passed over":
                     line = f"{step.outcome} {step.series_uid or study_uid}  {step.reason}".rstrip()
                     console.print(f"Study {number} of {len(studies)}: {line}")
-            kinds = {step.outcome.value for step in steps}
-            failures = 0 if "fetched" in kinds else failures + ("failed" in kinds)
-            if failures >= FAILED_STUDIES:
-                raise PeerError(f"{failures} studies in a row failed. Run the command again to resume")
     return len(studies), outcomes

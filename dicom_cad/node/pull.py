@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -99,27 +99,29 @@ class LookBack:
     def studies(self, wanted: Wanted) -> Iterator[list[str]]:
         """The UIDs that each of the queries finds."""
         with self._open() as archive:
-            if archive.moves and not (self._options.dry_run or self.node_is_running):
-                raise DicomCadError("C-MOVE needs the node to be running: start `dicom-cad serve` first")
             for query in wanted.queries():
                 yield list(pull_search.find_studies(archive, wanted, query))
 
     def study(self, study_uid: str) -> Iterator[Step]:
-        """An error that would meet every other study too is raised."""
+        """Raises only for what would meet every other study too, so that no study can hold up the rest."""
         self._await_room()
         series_uid = ""
-        try:
-            with self._open() as archive:
+        with self._open() as archive:
+            try:
                 for listed in list(pull_search.find_series(archive, study_uid)):
                     series_uid = listed.series_uid
                     yield Step(study_uid, series_uid, *self._attempt(archive, listed))
-        except PeerError as error:
-            if error.permanent:
-                raise
-            yield Step(study_uid, series_uid, Outcome.FAILED, str(error))
+            except PeerError as error:
+                if error.permanent:
+                    raise
+                yield Step(study_uid, series_uid, Outcome.FAILED, str(error))
 
-    def _open(self) -> AbstractContextManager[Archive]:
-        return open_archive(self._settings, self._peer, self._options.method, self._store)
+    @contextmanager
+    def _open(self) -> Iterator[Archive]:
+        with open_archive(self._settings, self._peer, self._options.method, self._store) as archive:
+            if archive.moves and not (self._options.dry_run or self.node_is_running):
+                raise DicomCadError("C-MOVE needs the node to be running: start `dicom-cad serve` first")
+            yield archive
 
     def _await_room(self) -> None:
         while not self._options.dry_run and self.node_is_running:
@@ -151,34 +153,21 @@ class LookBack:
             choosy or listed.modality.upper() not in ("", "MR")
         ):
             return Outcome.PASSED_OVER, reason
-        if listed.images and (earlier := self._earlier(listed, listed.images)):
+        count = listed.images or len(pull_search.find_images(archive, listed) or ())
+        if count and (earlier := self._earlier(listed, count)):
             return earlier
-        images = pull_search.find_images(archive, listed)
-        count = listed.images or len(images or ())
-        if not listed.images and count and (earlier := self._earlier(listed, count)):
-            return earlier
-        if images == []:
+        sample = pull_search.find_sample(archive, listed, count) if choosy else None
+        if not sample and pull_search.find_images(archive, listed) == []:
             return self._note(listed, count, "It holds no MR images.")
-        # The middle one: a series may begin or end with a picture of its planning.
-        sample = images[len(images) // 2] if images and choosy else None
-        header = pull_search.find_header(archive, listed, sample) if sample else None
-        if header and (reason := skip_reason(header)):
+        if sample and sample.header and (reason := skip_reason(sample.header)):
             return self._note(listed, count, reason)
+        to_try = sample.uid if sample and not sample.header and count > 1 else None
         if self._options.dry_run:
-            return (
-                Outcome.WOULD_FETCH,
-                "" if header or not sample else "One image would be fetched first, to tell.",
-            )
+            return Outcome.WOULD_FETCH, "One image would be fetched first, to tell." if to_try else ""
         self._expect(listed)
-        if (
-            sample
-            and not header
-            and images
-            and len(images) > 1
-            and (reason := self._try(archive, listed, sample))
-        ):
+        if to_try and (reason := self._try(archive, listed, to_try)):
             return self._note(listed, count, reason)
-        self._fetch(archive, listed, others=max(count - len(images), 0) if images else 0)
+        self._fetch(archive, listed, count)
         return self._note(listed, count, self._skip_reason(listed))
 
     def _try(self, archive: Archive, listed: Listed, image_uid: str) -> str | None:
@@ -195,11 +184,13 @@ class LookBack:
         row = self._row(listed)
         return row.reason if row.state == SeriesState.SKIPPED and not row.has_images else None
 
-    def _fetch(self, archive: Archive, listed: Listed, others: int) -> None:
-        """`others` are objects that are no MR images, and that C-GET therefore cannot bring."""
+    def _fetch(self, archive: Archive, listed: Listed, count: int) -> None:
         before = self._row(listed).generation
-        if (failed := archive.retrieve("SERIES", **listed.uids)) > others:
-            raise PeerError(f"{failed} of its images did not come")
+        if failed := archive.retrieve("SERIES", **listed.uids):
+            # C-GET brings only the classes that we offered, and only MR images are needed.
+            images = None if archive.moves else pull_search.find_images(archive, listed)
+            if not images or failed > count - len(images):
+                raise PeerError(f"{failed} of its images did not come")
         row = self._row(listed)
         if archive.moves and row.generation == before and row.state != SeriesState.SKIPPED:
             raise PeerError(f"it sent nothing here: does it know another node as {self._settings.ae_title}?")

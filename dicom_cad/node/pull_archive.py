@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.uid import UID
-from pynetdicom import build_context, build_role, evt
+from pynetdicom import _config, build_context, build_role, evt
 from pynetdicom.association import Association
 
 from dicom_cad.errors import DicomCadError
@@ -23,8 +23,19 @@ FIND, MOVE, GET = (UID(f"1.2.840.10008.5.1.4.1.2.2.{number}") for number in (1, 
 MAX_ANSWERS = 100_000
 RETRIEVE_SECONDS = 600
 """An archive may have to bring a study back from slow storage before it says a word."""
+# Scanners put these into series of MR images, and some archives give up at an object that they cannot send.
+_STRAY_CLASSES = (
+    uid.SecondaryCaptureImageStorage,
+    uid.EnhancedMRColorImageStorage,
+    uid.MRSpectroscopyStorage,
+    uid.RawDataStorage,
+    uid.GrayscaleSoftcopyPresentationStateStorage,
+)
 _PENDING = (0xFF00, 0xFF01)
 _SOME_FAILED, _UNKNOWN_DESTINATION = 0xB000, 0xA801
+
+# pynetdicom would spell out every query and answer for its log.
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
 
 @contextmanager
@@ -35,12 +46,13 @@ def open_archive(
     contexts = [build_context(model) for model in (FIND, MOVE, GET)]
     # A context for each syntax, so that the archive can send an image as it holds it.
     contexts += [build_context(class_uid, syntax) for class_uid in MR_CLASSES for syntax in MR_SYNTAXES]
+    contexts += [build_context(class_uid) for class_uid in _STRAY_CLASSES]
     with associate(
         settings,
         peer,
         contexts,
         max_pdu=1 << 20,
-        ext_neg=[build_role(class_uid, scp_role=True) for class_uid in MR_CLASSES],
+        ext_neg=[build_role(class_uid, scp_role=True) for class_uid in MR_CLASSES + _STRAY_CLASSES],
         evt_handlers=[(evt.EVT_C_STORE, lambda event: store(event.encoded_dataset()))],
     ) as association:
         association.dimse_timeout = association.network_timeout = RETRIEVE_SECONDS

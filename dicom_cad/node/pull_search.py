@@ -63,6 +63,13 @@ class Listed:
         return {"StudyInstanceUID": self.study_uid, "SeriesInstanceUID": self.series_uid}
 
 
+@dataclass(frozen=True)
+class Sample:
+    uid: str
+    header: Dataset | None
+    """Enough of it to select by. Few archives give that."""
+
+
 def find_studies(archive: Archive, wanted: Wanted, query: dict[str, str]) -> Iterator[str]:
     keys = ("StudyInstanceUID", "StudyDate", "AccessionNumber")
     for study in map(Attributes.of, archive.find("STUDY", keys, ModalitiesInStudy="MR", **query)):
@@ -93,18 +100,28 @@ def find_images(archive: Archive, listed: Listed) -> list[str] | None:
     values = sorted(map(Attributes.of, images), key=lambda image: image.integer("InstanceNumber") or 0)
     if not (values and all(_uid(image, "SOPInstanceUID") for image in values)):
         return None
-    return [
-        _uid(image, "SOPInstanceUID") for image in values if image.text("SOPClassUID") in ("", *MR_CLASSES)
-    ]
+    return [_uid(image, "SOPInstanceUID") for image in values if _is_mr(image)]
 
 
-def find_header(archive: Archive, listed: Listed, image_uid: str) -> Dataset | None:
-    """Enough of an image's header to select by. Few archives give it."""
-    for header in _find_images(archive, listed, _TELLING, SOPInstanceUID=image_uid):
-        if all(header.get(keyword) for keyword in _DECISIVE):
-            header.Modality = "MR"
-            return header
-    return None
+def find_sample(archive: Archive, listed: Listed, count: int) -> Sample | None:
+    """The middle image, since a series may begin or end with a picture of its planning."""
+    keys = ("SOPInstanceUID", "SOPClassUID", *_TELLING)
+    # By its number if possible: a list of all the images of a functional series takes seconds.
+    answers = _find_images(archive, listed, keys, InstanceNumber=str(count // 2 + 1))
+    values = Attributes.of(answers[0]) if len(answers) == 1 else None
+    if not (values and _is_mr(values) and (uid := _uid(values, "SOPInstanceUID"))):
+        if not (images := find_images(archive, listed)):
+            return None
+        uid = images[len(images) // 2]
+        answers = _find_images(archive, listed, keys, SOPInstanceUID=uid)
+    if len(answers) == 1 and all(Attributes.of(answers[0]).text(keyword) for keyword in _DECISIVE):
+        answers[0].Modality = "MR"
+        return Sample(uid, answers[0])
+    return Sample(uid, None)
+
+
+def _is_mr(image: Attributes) -> bool:
+    return image.text("SOPClassUID") in ("", *MR_CLASSES)
 
 
 def _find_images(archive: Archive, listed: Listed, keys: Sequence[str], **matching: str) -> list[Dataset]:

@@ -11,6 +11,7 @@ from datetime import date, datetime
 import pytest
 import sqlalchemy as sa
 from pydicom import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
 from typer.testing import CliRunner
 
 from dicom_cad.cli.main import app
@@ -24,7 +25,7 @@ from dicom_cad.node.settings import load_settings
 from dicom_cad.node.spool import Spool, key_of
 from dicom_cad.node.tables import events
 from dicom_cad.simulator.head import Lesion, make_head
-from dicom_cad.simulator.study import StudyOptions, make_study, write_datasets
+from dicom_cad.simulator.study import StudyOptions, make_series, make_study, write_datasets
 from tests.needs import free_port, program
 from tests.orthanc import Orthanc
 from tests.running_node import RunningNode, eventually
@@ -171,6 +172,23 @@ def test_a_run_that_broke_off_resumes(stopped, studies, monkeypatch):
     assert spool.count(key_of(uid)) == 5
     assert look_back(stopped, "ORTHANC", "third")[uid].outcome == "fetched"
     assert spool.count(key_of(uid)) == len(studies["third"].t2)
+
+
+def test_odd_series_are_fetched_too(site, stopped, studies):
+    """One is numbered from 500 and holds a screen capture; the other is a single Enhanced MR object."""
+    head = make_head(slices=15, matrix=(64, 64))
+    classic, enhanced = (make_series(head.volume, StudyOptions(enhanced=kind)) for kind in (False, True))
+    for dataset in classic + enhanced:
+        dataset.AccessionNumber, dataset.InstanceNumber = "odd", 500 + dataset.InstanceNumber
+    classic[0].SOPClassUID = classic[0].file_meta.MediaStorageSOPClassUID = SecondaryCaptureImageStorage
+    site[1].upload(classic + enhanced)
+    steps = look_back(stopped, "ORTHANC", "odd")
+    assert [step.outcome for step in steps.values()] == ["fetched", "fetched"], [
+        s.reason for s in steps.values()
+    ]
+    assert Spool(stopped.spool_root).count(key_of(classic[0].SeriesInstanceUID)) >= 14
+    everything = look_back(stopped, "ORTHANC", "third", every_series=True, dry_run=True)
+    assert {step.outcome for step in everything.values()} == {"would fetch"}
 
 
 def test_troubles_are_named(stopped):
