@@ -94,8 +94,9 @@ def test_what_pull_proposes(node):
     proposed = {(c.abstract_syntax, *c.transfer_syntax) for c in requestor.requested_contexts}
     classes = uids("Content and transfer", "Received", "assessed")
     images = set(product(classes, uids("Transfer syntaxes", "MR received", "yes")))
-    assert images < proposed and {uid for uid, *_ in proposed - images} == models
-    assert {uid for uid, role in requestor.role_selection.items() if role.scp_role} == classes
+    strays = {row["UID"] for row in table("Requesting associations")}
+    assert images < proposed and {uid for uid, *_ in proposed - images} == models | strays
+    assert {uid for uid, role in requestor.role_selection.items() if role.scp_role} == classes | strays
     assert f"length is then {requestor.maximum_length}." in section("Requesting associations")
 
 

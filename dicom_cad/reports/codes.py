@@ -1,5 +1,6 @@
 """The coded concepts of the SRs."""
 
+from highdicom.sr import CodedConcept
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
@@ -11,7 +12,7 @@ REPORT_TITLE = codes.LN.DiagnosticImagingReport
 PROCEDURE = Code("25056-3", "LN", "MRI unspecified body region")
 QUALITATIVE_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 NON_SQUARE = Code("NONSQUARE", PRIVATE_SCHEME, "Viewer may misplace outline; pixels non-square by")
-ENGLISH = Code("en", "RFC5646", "English")
+ENGLISH = CodedConcept("en", "RFC5646", "English")
 PERCENT = Code("%", "UCUM", "%")
 MILLIMETRE = Code("mm", "UCUM", "mm")
 NORMALITY = {

@@ -33,6 +33,7 @@ from dicom_cad.reports.identity import (
 )
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.reports.source import REQUIRED, copy_identity, filed_headers
+from dicom_cad.reports.variants import mark_explicit
 from dicom_cad.triage.assessment import Assessment
 
 _SERIES_NUMBERS = {Kind.REPORT: 9001, Kind.MEASUREMENTS: 9002, Kind.KEY_IMAGE: 9003}
@@ -97,7 +98,7 @@ class Envelope:
             result.CurrentRequestedProcedureEvidenceSequence = references(
                 study, self.source_series_uid, evidence
             )
-        return result
+        return mark_explicit(result)
 
     def _nobody(self) -> Dataset:
         image = Dataset()
@@ -114,7 +115,7 @@ def container(
     """Never CONTINUOUS, which viewers show as run-on text."""
     item = ContainerContentItem(name, False, template, relationship)
     item.add_new("ContentSequence", "SQ", list(items))
-    return item
+    return mark_explicit(item)
 
 
 def observer() -> ObservationContext:
@@ -142,7 +143,7 @@ def _uids(**values: str) -> Dataset:
     item = Dataset()
     for keyword, uid in values.items():
         item.add(DataElement(keyword, "UI", uid, validation_mode=IGNORE))
-    return item
+    return mark_explicit(item)
 
 
 def _pixels_digest(scan: Scan) -> str:

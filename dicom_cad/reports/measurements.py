@@ -35,6 +35,7 @@ from dicom_cad.reports.codes import (
 )
 from dicom_cad.reports.envelope import Envelope, container, instance_reference, observer
 from dicom_cad.reports.options import Kind, Options
+from dicom_cad.reports.variants import prototype, variant
 from dicom_cad.triage.assessment import Assessment, Outline, Region
 
 _REPEATED_HEADINGS = ("Conclusion", "Notice", "Revision", "Series assessed")
@@ -75,23 +76,24 @@ def _can_be_told_apart(volume: Volume) -> bool:
 
 
 class _GroupMaker:
-    """Makes TID 1410 groups as variants of one set of items: highdicom takes far longer to make each anew."""
+    """Makes TID 1410 groups."""
 
     def __init__(self, envelope: Envelope, volume: Volume) -> None:
         self._envelope, self._images = envelope, volume.images
-        self._group = container(codes.DCM.MeasurementGroup, [], template="1410")
-        self._identifier, self._uid = TrackingIdentifier(envelope.uid(), "Region")
-        self._source = SourceImageForRegion(MRImageStorage, envelope.uid())
-        self._scoord = ImageRegion("POLYLINE", np.zeros((2, 2)), self._source)
-        self._finding = CodeContentItem(codes.DCM.Finding, codes.SCT.Lesion, "CONTAINS")
+        source = SourceImageForRegion(MRImageStorage, envelope.uid())
+        self._source = prototype(source)
+        self._scoord = prototype(ImageRegion("POLYLINE", np.zeros((2, 2)), source))
+        self._group = prototype(container(codes.DCM.MeasurementGroup, [], template="1410"))
+        self._identifier, self._uid = map(prototype, TrackingIdentifier(envelope.uid(), "Region"))
+        self._finding = prototype(CodeContentItem(codes.DCM.Finding, codes.SCT.Lesion, "CONTAINS"))
         # OHIF 3.13 swaps the two pixel spacings when it places an outline, and prints only numbers beside
         # one. Patient coordinates are no way out: it opens those on the study's first series.
         excess = round(100 * (max(volume.pixel_spacing) / min(volume.pixel_spacing) - 1))
-        self._cautions = [_number(NON_SQUARE, excess, PERCENT)] if excess > 1 else []
+        self._cautions = [prototype(_number(NON_SQUARE, excess, PERCENT))] if excess > 1 else []
 
     def groups(self, number: int, region: Region) -> Iterator[Dataset]:
         """One for each outline. The first is on the best slice, and holds what is known of the region."""
-        identifier = _variant(self._identifier, TextValue=f"Region {number}, {region.side}")
+        identifier = variant(self._identifier, TextValue=f"Region {number}, {region.side}")
         # No Finding Site: OHIF would print it as a raw code.
         facts = [
             self._finding,
@@ -102,16 +104,16 @@ class _GroupMaker:
         for count, outline in enumerate(_best_first(region)):
             image = self._images[outline.slice_index]
             reference = instance_reference(image.sop_class_uid, image.sop_instance_uid, image.frame_number)
-            source = _variant(self._source, ReferencedSOPSequence=[reference])
+            source = variant(self._source, ReferencedSOPSequence=[reference])
             items = [
                 identifier,
                 # OHIF draws only one outline for each tracking UID.
-                _variant(self._uid, UID=self._envelope.uid("outline", number, count)),
+                variant(self._uid, UID=self._envelope.uid("outline", number, count)),
                 *(() if count else facts),
                 *self._cautions,
-                _variant(self._scoord, GraphicData=_closed(outline), ContentSequence=[source]),
+                variant(self._scoord, GraphicData=_closed(outline), ContentSequence=[source]),
             ]
-            yield _variant(self._group, ContentSequence=items)
+            yield variant(self._group, ContentSequence=items)
 
 
 def _evaluations(scan: Scan, assessment: Assessment, envelope: Envelope) -> Dataset:
@@ -128,13 +130,6 @@ def _evaluations(scan: Scan, assessment: Assessment, envelope: Envelope) -> Data
 
 def _number(name: Code, value: float, unit: Code) -> Dataset:
     return NumContentItem(name, value, unit, relationship_type="CONTAINS")
-
-
-def _variant(item: Dataset, **values: object) -> Dataset:
-    variant = Dataset(dict(item.items()))
-    for keyword, value in values.items():
-        variant.add_new(keyword, item[keyword].VR, value)
-    return variant
 
 
 def _best_first(region: Region) -> list[Outline]:

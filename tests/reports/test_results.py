@@ -146,3 +146,15 @@ def test_a_volume_that_is_not_dicom_gets_a_study_of_its_own(tmp_path):
         assert report.StudyInstanceUID == image.StudyInstanceUID and not report.PatientID
         studies.append(report.StudyInstanceUID)
     assert studies[0] != studies[1] and len(list((tmp_path / "out").iterdir())) == 4
+
+
+def test_a_result_can_be_written_in_implicit_vr_too():
+    case = make_case(matrix=(96, 72))
+    for result in build_all(case.scan, case.abnormal).values():
+        explicit = reread(result)
+        result.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+        implicit = reread(result)
+        assert implicit.original_encoding == (True, True)
+        assert [e.value for e in implicit.iterall() if e.VR != "SQ"] == [
+            e.value for e in explicit.iterall() if e.VR != "SQ"
+        ]
