@@ -9,6 +9,7 @@ import threading
 from contextlib import AbstractContextManager, nullcontext
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.node import processes
@@ -17,6 +18,19 @@ from dicom_cad.node.logs import describe, log
 from dicom_cad.node.settings import Settings
 
 DRAIN_SECONDS = 20
+REQUEST_SECONDS = 30.0
+"""From connecting to the end of the first request's headers."""
+
+
+class _Protocol(H11Protocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        """uvicorn would keep a connection that never asks for anything for ever."""
+        super().connection_made(transport)
+        self.loop.call_later(REQUEST_SECONDS, self._close_if_unused)
+
+    def _close_if_unused(self) -> None:
+        if not self.cycle:
+            self.transport.close()
 
 
 class _Server(uvicorn.Server):
@@ -58,6 +72,7 @@ def run(settings: Settings, stop: threading.Event) -> None:
             access_log=False,
             log_config=None,
             lifespan="off",
+            http=_Protocol,
             ws="none",
             proxy_headers=False,
             timeout_keep_alive=15,

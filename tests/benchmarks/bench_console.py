@@ -72,6 +72,8 @@ def run():
             images = head_series(slices, side)
             node.push(modality, images)
             cases[f"{slices} slices of {side}²"] = node.settled(images[0].SeriesInstanceUID).key
+        node.http.post("/login", data={"token": node.token})
+        wait_until_idle(node.process.pid, 0.3)
         visitors = itertools.count(1)
 
         def get(path):

@@ -159,7 +159,7 @@ def test_feedback_leads_to_a_manifest_and_the_library(site, page, tmp_path):
     page.goto(f"/series/{key}")
     page.get_by_label("Diagnosis").fill("=glioma, high grade")
     page.keyboard.press("Enter")
-    page.get_by_role("button", name="Right").click()
+    page.get_by_role("button", name="Correct").click()
     page.get_by_role("button", name="Add to library").click()
     expect(page.get_by_text("The case is in the library.")).to_be_visible()
     assert library.diagnoses()["=glioma, high grade"] == 1

@@ -32,16 +32,16 @@ def test_a_busy_port_is_named_and_the_listener_carries_on(tmp_path):
             node.kill()
 
 
-def test_with_tls_the_cookie_is_secure_and_a_stop_is_prompt(tmp_path):
+def test_with_tls_the_cookie_is_secure_and_a_silent_caller_is_dropped(tmp_path, monkeypatch):
     certificate, key, trusted = make_authority(tmp_path).files("console").values()
     port, stop = free_port(), threading.Event()
     settings = LoneConsole(tmp_path, {"port": port, "certificate": certificate, "key": key}).settings
+    trust = ssl.create_default_context(cafile=trusted)
     thread = threading.Thread(target=server.run, args=(settings, stop))
     thread.start()
 
     def log_in():
         try:
-            trust = ssl.create_default_context(cafile=trusted)
             form = {"token": TOKENS["admin"]}
             return httpx.post(
                 f"https://127.0.0.1:{port}/login", data=form, verify=trust, trust_env=False, timeout=60
@@ -51,6 +51,11 @@ def test_with_tls_the_cookie_is_secure_and_a_stop_is_prompt(tmp_path):
 
     try:
         assert "Secure" in eventually(log_in).headers["Set-Cookie"]
+        monkeypatch.setattr(server, "REQUEST_SECONDS", 0.1)
+        with trust.wrap_socket(
+            socket.create_connection(("127.0.0.1", port), 60), server_hostname="127.0.0.1"
+        ) as silent:
+            assert silent.recv(1) == b""
     finally:
         stop.set()
         thread.join(60)
