@@ -4,6 +4,7 @@ A slice is 256 by 256 with the midline in the middle and tissue at 1. Windows ar
 The features of a window do not change when the slice is mirrored, so neither side is favoured.
 """
 
+from functools import cache
 from typing import Any
 
 import cv2
@@ -14,7 +15,7 @@ from dicom_cad.features.entropy import tsallis_terms
 from dicom_cad.features.wavelets import haar_packets
 
 GRID = 32
-FEATURE_COUNT = 90
+FEATURE_COUNT = 126
 Q = 0.8
 
 Grey = NDArray[np.uint8]
@@ -35,7 +36,7 @@ _COARSE_BANDS = [0, 1, 2, 3, 4, 8]
 
 _SMALL_DISC, _DISC = (cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (size, size)) for size in (3, 5))
 _SQUARE = np.ones((5, 5), np.uint8)
-_DARK, _BETWEEN, _BRIGHT = (
+_IS_DARK, _IS_BETWEEN, _IS_BRIGHT = (
     np.interp(np.arange(256), levels, shares).astype(np.uint8)
     for levels, shares in (
         ([68, 86], [255, 0]),
@@ -43,8 +44,8 @@ _DARK, _BETWEEN, _BRIGHT = (
         ([165, 215], [0, 255]),
     )
 )
-_MIRRORED_MAPS = 8
-_RING = np.array([(down, out) for down in (-1, 0, 1) for out in (-1, 0, 1) if down or out]).T[:, :, None]
+_MEAN, _DARK, _BRIGHT, _MIRRORED = 1, 7, 8, slice(8)
+"""Places among the pooled maps."""
 
 
 def _gaussian_pool(sigma: float) -> Floats:
@@ -54,7 +55,7 @@ def _gaussian_pool(sigma: float) -> Floats:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), dtype=np.float32)
 
 
-_FINE, _MEDIUM, _WIDE = (_gaussian_pool(sigma) for sigma in (0.8, 1.8, 4.5))
+_POOLS = [_gaussian_pool(sigma) for sigma in (0.8, 1.8, 4.5)]
 
 
 def fluid_level(pixels: Floats, brain: NDArray[np.bool_]) -> float:
@@ -101,11 +102,19 @@ def describe(pixels: Floats, brain: NDArray[np.bool_], fluid: float) -> tuple[ND
     maps = np.stack([inside, *map(_halved, _contrast_maps(_halved(grey)))], dtype=np.float32)
     maps[0] /= 255
     maps[1:] *= maps[0]
-    fine, medium, wide = _pooled(maps[:2], _FINE), _pooled(maps, _MEDIUM), _pooled(maps, _WIDE)
+    fine, medium, wide = (_pooled(maps, pool) for pool in _POOLS)
+    features.append(fine.take(here, axis=1))
     for pooled in (medium, wide):
         own = pooled.take(here, axis=1)
-        features += [own, own[:_MIRRORED_MAPS] - pooled[:_MIRRORED_MAPS].take(mirror, axis=1)]
-    features += [fine[1:, here], _ring(fine[1], rows, columns, 1), _ring(medium[1], rows, columns, 3)]
+        features += [own, own[_MIRRORED] - pooled[_MIRRORED].take(mirror, axis=1)]
+    surroundings = (
+        (fine[_MEAN], 1),
+        (medium[_MEAN], 3),
+        (wide[_MEAN], 6),
+        (medium[_DARK], 2),
+        (medium[_BRIGHT], 2),
+    )
+    features += [values.take(_ring(reach).take(here, axis=1)) for values, reach in surroundings]
     features.append(_place(inside, rows, columns))
     return cells, np.concatenate(features, dtype=np.float32).T
 
@@ -144,9 +153,9 @@ def _contrast_maps(grey: NDArray[Any]) -> list[NDArray[Any]]:
         cv2.erode(median, _SQUARE),
         cv2.subtract(grey, without_sulci),
         cv2.morphologyEx(median, cv2.MORPH_GRADIENT, _SMALL_DISC),
-        cv2.LUT(without_sulci, _BETWEEN),
-        cv2.LUT(grey, _DARK),
-        cv2.LUT(grey, _BRIGHT),
+        cv2.LUT(without_sulci, _IS_BETWEEN),
+        cv2.LUT(grey, _IS_DARK),
+        cv2.LUT(grey, _IS_BRIGHT),
         without_sulci,
         cv2.subtract(cv2.morphologyEx(grey, cv2.MORPH_CLOSE, _DISC), grey),
         # Brighter, then darker, than anything near the same place on the other side.
@@ -160,16 +169,19 @@ def _pooled(maps: Floats, pool: Floats) -> Floats:
     across = (maps.reshape(-1, 2 * GRID) @ pool.T).reshape(len(maps), -1, GRID)
     pooled = (pool @ across).reshape(len(maps), -1)
     # Where a window holds no brain, its brightness tends to that of tissue.
-    pooled[1] += 0.05 * _TISSUE
+    pooled[_MEAN] += 0.05 * _TISSUE
     pooled[1:] = np.sqrt(pooled[1:] / (pooled[0] + 0.05))
     return np.asarray(pooled)
 
 
-def _ring(values: Floats, rows: NDArray[np.intp], columns: NDArray[np.intp], reach: int) -> Floats:
-    """The eight neighbours at this many cells, counted outwards from the midline on either side."""
+@cache
+def _ring(reach: int) -> NDArray[np.intp]:
+    """(8, grid cells): each cell's neighbours at this distance, counted outwards from the midline."""
+    rows, columns = np.divmod(np.arange(GRID * GRID), GRID)
     outwards = np.where(columns < GRID // 2, -reach, reach)
-    ring_rows, ring_columns = rows + reach * _RING[0], columns + outwards * _RING[1]
-    return np.asarray(values.take(ring_rows.clip(0, GRID - 1) * GRID + ring_columns.clip(0, GRID - 1)))
+    steps = [(down, out) for down in (-reach, 0, reach) for out in (-1, 0, 1) if down or out]
+    neighbours = [[rows + down, columns + out * outwards] for down, out in steps]
+    return np.stack([np.ravel_multi_index(cell, (GRID, GRID), mode="clip") for cell in neighbours])
 
 
 def _place(inside: Grey, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.float64]:

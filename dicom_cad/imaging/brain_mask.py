@@ -8,6 +8,7 @@ _BONE = 0.62
 """Below this share of the tissue level lie bone, air and most muscle."""
 _NECK_MM = 5.5
 """The half width of the widest bridge between the brain and the scalp or the orbits that is cut."""
+_SOCKET_MM = 17
 _SCALP_MM = 14
 _ORBIT_MM = 22
 """Under a skull, the brain's core lies deeper than the first, and reaches deeper than the second."""
@@ -28,6 +29,10 @@ def brain_mask(
     halves = np.stack([cv2.resize(np.minimum(image, 0.9), (size // 2, size // 2)) for image in stack])
     depths = np.ascontiguousarray(depth[:, ::2, ::2])
     solids = [_solid(*pair) for pair in zip(halves, depths, strict=True)]
+    for index, image in enumerate(stack):
+        for column, row in _eyeballs(image[::2, ::2], mm_per_pixel):
+            for solid in solids[max(index - 1, 0) : index + 2]:
+                cv2.circle(solid, (column, row), round(_SOCKET_MM / mm_per_pixel), 0, cv2.FILLED)
     cores = [cv2.distanceTransform(solid, cv2.DIST_L2, 3) > neck for solid in solids]
     if _has_skull(halves, depths):
         cores = [_deep_parts(*pair) for pair in zip(cores, depths, strict=True)]
@@ -52,6 +57,21 @@ def _solid(image: NDArray[np.float32], depth: NDArray[np.uint8]) -> NDArray[np.u
     is_solid = extent < len(image) / 20
     is_solid[0] = True
     return np.asarray(is_solid.take(labels) & ((depth > _ORBIT_MM) | (dark == 0))).view(np.uint8)
+
+
+def _eyeballs(image: NDArray[np.float32], mm: float) -> list[tuple[int, int]]:
+    """A matched pair of bright balls at the front, or none. One alone may be a cyst."""
+    middle = len(image) // 2
+    bright = (image[: middle - round(38 / mm)] > 1.5).view(np.uint8)
+    thick = cv2.morphologyEx(bright, cv2.MORPH_OPEN, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7)))
+    if not thick.any():
+        return []
+    _, _, stats, centres = cv2.connectedComponentsWithStats(thick)
+    sizes, x, y = stats[:, 2:4] * mm, (centres[:, 0] - middle) * mm, (centres[:, 1] - middle) * mm
+    is_eye = (sizes.min(axis=1) > 13) & (sizes.max(axis=1) < 33) & (np.abs(np.abs(x) - 32) < 10) & (y < -55)
+    if is_eye.sum() != 2 or abs(x[is_eye].sum()) > 10 or np.ptp(y[is_eye]) > 8:
+        return []
+    return [(round(column), round(row)) for column, row in centres[is_eye]]
 
 
 def _has_skull(stack: NDArray[np.floating], depths: NDArray[np.uint8]) -> bool:

@@ -97,7 +97,7 @@ def _measure_slice(
     if np.count_nonzero(inner) < 200:
         return []
     smooth = cv2.GaussianBlur(pixels, (0, 0), 1)
-    darkest, tissue, brightest = np.maximum(np.quantile(smooth[inner], [0.03, 0.5, 0.97]), 1e-3)
+    darkest, tissue, brightest = np.maximum(np.quantile(smooth[inner][::3], [0.03, 0.5, 0.97]), 1e-3)
     _, _, head_width, head_length = cv2.boundingRect(depth)
     area = np.count_nonzero(mask)
     return [
@@ -107,8 +107,8 @@ def _measure_slice(
         head_length * MM_PER_PIXEL,
         brightest / tissue,
         darkest / tissue,
-        float(np.median(np.abs(smooth - cv2.blur(pixels, (13, 13)))[inner])),
-        1.48 * float(np.median(np.abs(pixels - smooth)[inner])),
+        float(np.median(np.abs(smooth - cv2.blur(pixels, (13, 13)))[inner][::3])),
+        1.48 * float(np.median(np.abs(pixels - smooth)[inner][::3])),
         _ghosts(smooth, mask),
     ]
 

@@ -15,8 +15,10 @@ from dicom_cad.triage.regional.model import Calibration
 from dicom_cad.triage.thresholds import Thresholds
 
 THRESHOLDS = Thresholds(0.25, 0.7)
+"""On probabilities calibrated out of fold. Normal needs odds of three to one, since a miss costs most."""
 _VISIBLE_CM2 = 2.0
 LEAST_SERIES = 3
+"""Of each class, for series to have a calibration of their own."""
 
 _Point = tuple[float, bool, str]
 """A peak, whether it comes from something abnormal, and the patient."""
@@ -37,11 +39,23 @@ def calibrate(examples: Sequence[Example], peaks: Sequence[Peaks], patients: Seq
     """Series borrow the line of slices when there are too few of them."""
     slices: list[_Point] = []
     series: list[_Point] = []
+    hottest: dict[str, float] = {}
     for example, found, patient in zip(examples, peaks, patients, strict=True):
-        if example.readable:
-            slices += [(peak, example.abnormal, patient) for peak in _telling_slabs(example, found)]
-            if len(found.of_slabs) > 1:
-                series.append((found.of_case, example.abnormal, patient))
+        if not example.readable:
+            continue
+        if len(found.of_slabs) > 1:
+            series.append((found.of_case, example.abnormal, patient))
+        if example.lesion_cm2 is None:
+            # With no mask, the label is known to hold only for the patient's worst slice.
+            hottest[patient] = max(hottest.get(patient, 0), float(found.of_slabs.max()))
+        else:
+            shown = (
+                example.lesion_cm2 >= _VISIBLE_CM2
+                if example.abnormal
+                else example.windows.cells.any(axis=(1, 2))
+            )
+            slices += [(float(peak), example.abnormal, patient) for peak in found.of_slabs[shown]]
+    slices += [(peak, True, patient) for patient, peak in hottest.items()]
     for_slice = _line(slices)
     counts = np.bincount([abnormal for _, abnormal, _ in series], minlength=2)
     return Calibration(for_slice, _line(series) if counts.min() >= LEAST_SERIES else for_slice)
@@ -59,17 +73,6 @@ def judge(
     )
     normal = (probabilities < THRESHOLDS.lower) & [example.may_be_normal for example in examples]
     return probabilities, np.select([probabilities >= THRESHOLDS.upper, normal], [1, 0], -1)
-
-
-def _telling_slabs(example: Example, peaks: Peaks) -> list[float]:
-    """The peaks of the slabs that are known to deserve the case's label."""
-    if not example.abnormal:
-        shown = example.windows.cells.any(axis=(1, 2))
-    elif example.lesion_cm2 is None:
-        return [float(peaks.of_slabs.max())]
-    else:
-        shown = example.lesion_cm2 >= _VISIBLE_CM2
-    return [float(peak) for peak in peaks.of_slabs[shown]]
 
 
 def _line(points: Sequence[_Point]) -> NDArray[np.float64]:

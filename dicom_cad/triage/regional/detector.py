@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dicom_cad.features.windows import FEATURE_COUNT, describe, fluid_level
 from dicom_cad.imaging.head import Head
-from dicom_cad.learning.planes import Planes
+from dicom_cad.learning.planes import BLOCK_ROWS, Planes
 
 Floats = NDArray[np.float32]
 
@@ -43,13 +43,17 @@ class Detector:
     """The kernel's metric: distances are taken between projected features."""
     planes: Planes
     link: NDArray[np.float64]
-    """The weights of the log distances to the two classes, and an intercept, that give the log odds."""
+    """The weights of a window's `distances`, then an intercept, that give its log odds of being a lesion."""
 
     def project(self, features: NDArray[np.floating]) -> Floats:
         return np.asarray((features - self.mean) @ self.projection)
 
     def probabilities(self, features: NDArray[np.floating]) -> NDArray[np.float64]:
-        return logistic(self.planes.log_distances(self.project(features)) @ self.link[:2] + self.link[2])
+        weights, odds = self.link[:-1].astype(np.float32), np.empty(len(features))
+        for start in range(0, len(features), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            odds[block] = distances(self.planes, self.project(features[block])) @ weights
+        return logistic(odds + self.link[-1])
 
     def heat(self, windows: Windows) -> Floats:
         """(slabs, grid rows, grid columns), smoothed within the brain."""
@@ -71,7 +75,17 @@ class Detector:
         projection = (
             arrays["projection"].astype(np.float32).reshape(FEATURE_COUNT, len(planes.kernel_map.mean))
         )
-        return cls(mean, projection, planes, arrays["link"].astype(np.float64).reshape(3))
+        return cls(
+            mean, projection, planes, arrays["link"].astype(np.float64).reshape(planes.offsets.size + 3)
+        )
+
+
+def distances(planes: Planes, points: Floats) -> Floats:
+    """The signed distance to every plane, then the log distance to each class as a whole."""
+    normals = planes.normals.reshape(len(planes.normals), -1).astype(np.float32)
+    signed = planes.kernel_map(points) @ normals + planes.offsets.ravel().astype(np.float32)
+    by_class = signed.reshape(-1, *planes.offsets.shape)
+    return np.hstack([signed, np.log(np.einsum("ick,ick->ic", by_class, by_class) + 1e-12) / 2])
 
 
 def persistent(heat: Floats, heights: NDArray[np.float64]) -> Floats:

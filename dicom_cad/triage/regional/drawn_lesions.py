@@ -15,6 +15,8 @@ from dicom_cad.imaging.slices import SIZE
 from dicom_cad.triage.regional.views import COLUMNS, MIDDLE, ROWS, Image, View, blur, disc, moved, noise
 
 _RADII_MM = (9, 30)
+_HEALTHY_VENTRICLE_SHARE, _HYDROCEPHALUS_SHARE = 0.12, 0.15
+"""Of the brain's area in a slice."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +33,9 @@ def with_lesion(view: View, random: Generator) -> View:
     depth = cv2.distanceTransform(view.brain.view(np.uint8), cv2.DIST_L2, 3)
     if not 15 < depth.max() < SIZE:
         return view
-    if depth.max() > 55 and random.random() < 0.2:
-        view = _hydrocephalus(view, depth, random)
-        if view.lesion.any() and random.random() < 0.6:
+    if depth.max() > 55 and random.random() < 0.35:
+        view = _wider_ventricles(view, depth, random)
+        if random.random() < 0.5:
             return view
     draw = (_mass, _swelling, _collection)[random.choice(3, p=[0.77, 0.18, 0.05])]
     return draw(view, depth, random)
@@ -97,19 +99,24 @@ def _swelling(view: View, depth: Image, random: Generator) -> View:
     return replace(view, pixels=pixels, lesion=view.lesion | (cover > 0.5))
 
 
-def _hydrocephalus(view: View, depth: Image, random: Generator) -> View:
-    """Swells the ventricles, if the slice shows them."""
+def _wider_ventricles(view: View, depth: Image, random: Generator) -> View:
+    """A little wider is healthy old age, and much wider a lesion. Both are drawn, so that the line is learnt."""
     span = view.fluid - 1
     fluid = (blur(view.pixels, 1.5) > 1 + 0.6 * span) & (depth > 30) & (np.abs(COLUMNS - MIDDLE) < 42)
     ventricles = cv2.morphologyEx(fluid.view(np.uint8), cv2.MORPH_OPEN, disc(2))
     if np.count_nonzero(ventricles) < 150:
         return view
     distance = blur(cv2.distanceTransform(1 - ventricles, cv2.DIST_L2, 3), 3)
-    cover = _ramp((random.uniform(6, 12) + noise(random, 10) - distance) / 2)
-    inner = 1 + span * (random.uniform(0.85, 1.05) + 0.03 * noise(random, 50))
+    growth = random.uniform(2, 6.5) if random.random() < 0.5 else random.uniform(8, 16)
+    cover = _ramp((growth + noise(random, 10) - distance) / 2)
+    share = cover.sum() / view.brain.sum()
+    is_lesion = growth > 7
+    if share < _HYDROCEPHALUS_SHARE if is_lesion else share > _HEALTHY_VENTRICLE_SHARE:
+        return view
+    inner = 1 + span * (random.uniform(0.7, 1.05) + 0.05 * noise(random, 50))
     septum = _ramp(1.5 - np.abs(COLUMNS - MIDDLE - random.normal(0, 1.5))) * random.uniform(0, 0.8)
     pixels = view.pixels + cover * (inner - span * septum - view.pixels)
-    return replace(view, pixels=pixels, lesion=view.lesion | (cover > 0.5))
+    return replace(view, pixels=pixels, lesion=view.lesion | ((cover > 0.5) & is_lesion))
 
 
 def _collection(view: View, depth: Image, random: Generator) -> View:

@@ -1,6 +1,7 @@
 """Fits the detector to prepared cases."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +10,15 @@ from sklearn.linear_model import LogisticRegression
 from dicom_cad.errors import DicomCadError
 from dicom_cad.learning.gepsvm import GEPSVM
 from dicom_cad.learning.kernel_tuning import tune_kernel
-from dicom_cad.triage.regional.detector import Detector, persistent
+from dicom_cad.triage.regional.detector import Detector, Floats, distances, persistent
 from dicom_cad.triage.regional.examples import Example
 
 DIMENSIONS = 32
-CENTRES = 256
+CENTRES = 320
 PLANES = 32
-DELTA_PER_WINDOW = 1e-4
-STEPS = 6000
+DELTA_PER_WINDOW = 3e-5
+STEPS = 7000
+_LEAST_SUSPICION = 0.02
 _CLEAR_HEAT = 0.5
 _LESION_HEAT = 0.85
 
@@ -31,7 +33,7 @@ def fit_detector(examples: Sequence[Example], seed: int) -> Detector:
     unmasked = [example for example in usable if example.lesion_cm2 is None]
     if not unmasked:
         return _fit(known, STEPS, seed)
-    first = _fit(known, STEPS // 3, seed)
+    first = _fit(known, STEPS // 4, seed)
     return _fit(
         known + [part for example in unmasked for part in _self_labelled(example, first)], STEPS, seed
     )
@@ -65,22 +67,36 @@ def _fit(parts: Sequence[Labelled], most_steps: int, seed: int) -> Detector:
     rows /= spread
     steps = int(np.clip(len(rows) // 60, 150, most_steps))
     projection, centres = tune_kernel(rows, is_lesion, DIMENSIONS, CENTRES, steps, seed)
-    points = rows @ projection
-    del rows
+    # From here on the rows are standardised already.
+    detector = _fit_planes(rows, is_lesion, np.ones(len(rows)), projection, centres, seed)
+    suspicion = detector.probabilities(rows) + _LEAST_SUSPICION
+    detector = _fit_planes(rows, is_lesion, suspicion, projection, centres, seed)
+    return replace(detector, mean=mean, projection=projection / spread[:, None])
 
-    # Most clear windows are easy. Each round draws them in proportion to how much the last round was fooled.
-    random = np.random.default_rng(seed)
-    suspicion = np.ones(len(points))
-    for _ in range(2):
-        chance = np.where(
-            is_lesion, 1, np.minimum(suspicion * 2 * is_lesion.sum() / suspicion[~is_lesion].sum(), 1)
-        )
-        drawn = np.flatnonzero(random.random(len(points)) < chance)
-        gepsvm = GEPSVM(
-            gamma=1.0, delta=DELTA_PER_WINDOW * len(drawn), n_planes=PLANES, scaling="none", norm="spread"
-        )
-        planes = gepsvm.fit(points[drawn], is_lesion[drawn], centres=centres).planes_
-        distances = planes.log_distances(points)
-        link = LogisticRegression().fit(distances[drawn], is_lesion[drawn], sample_weight=1 / chance[drawn])
-        suspicion = link.predict_proba(distances)[:, 1] + 0.02
-    return Detector(mean, projection / spread[:, None], planes, np.append(link.coef_, link.intercept_))
+
+def _fit_planes(
+    rows: Floats,
+    is_lesion: NDArray[np.bool_],
+    suspicion: NDArray[np.float64],
+    projection: Floats,
+    centres: Floats,
+    seed: int,
+) -> Detector:
+    """Most clear windows are easy, so they are drawn in proportion to how much they look like lesions."""
+    chance = np.where(
+        is_lesion, 1, np.minimum(suspicion * 1.5 * is_lesion.sum() / suspicion[~is_lesion].sum(), 1)
+    )
+    drawn = np.random.default_rng(seed).random(len(rows)) < chance
+    points, labels = rows[drawn] @ projection, is_lesion[drawn]
+    delta = DELTA_PER_WINDOW * len(points)
+    gepsvm = GEPSVM(gamma=1.0, delta=delta, n_planes=PLANES, scaling="none", norm="spread")
+    planes = gepsvm.fit(points, labels, centres=centres).planes_
+    inputs = np.concatenate(
+        [distances(planes, block) for block in np.array_split(points, 64)], dtype=np.float64
+    )
+    link = LogisticRegression(C=0.1, solver="newton-cholesky").fit(
+        inputs, labels, sample_weight=1 / chance[drawn]
+    )
+    return Detector(
+        np.zeros(len(projection), np.float32), projection, planes, np.append(link.coef_, link.intercept_)
+    )

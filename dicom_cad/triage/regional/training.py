@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, cpu_count, delayed
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
@@ -21,6 +22,8 @@ from dicom_cad.triage.regional.model import FEATURES_VERSION, NOT_LOOKED_FOR
 
 FOLDS = 5
 INNER_FOLDS = 3
+_MOST_FITS_AT_ONCE = 3
+"""Each holds its own copy of the sampled windows."""
 _FULL_EFFORT_SLICES = 3000
 """Beyond this many slices, each gives fewer views, so that the sample of windows stops growing."""
 _SLICES_IN_SERIES = 30
@@ -154,9 +157,14 @@ def _folds(entries: Sequence[Entry], count: int, seed: int) -> tuple[str, list[F
 
 
 def _out_of_fold(examples: Sequence[Example], folds: Sequence[Fold], seed: int, step: _Steps) -> list[Peaks]:
-    peaks: dict[int, Peaks] = {}
-    for training, test in folds:
+    def of_fold(training: NDArray[np.intp], test: NDArray[np.intp]) -> dict[int, Peaks]:
         detector = fitting.fit_detector([examples[i] for i in training], seed)
-        peaks |= {i: peaks_of(examples[i], detector) for i in test.tolist()}
+        return {i: peaks_of(examples[i], detector) for i in test.tolist()}
+
+    peaks: dict[int, Peaks] = {}
+    # Threads share the examples, which processes would copy.
+    threads = Parallel(min(cpu_count(), _MOST_FITS_AT_ONCE), prefer="threads", return_as="generator")
+    for found in threads(delayed(of_fold)(*fold) for fold in folds):
+        peaks |= found
         step()
     return [peaks[i] for i in range(len(examples))]
