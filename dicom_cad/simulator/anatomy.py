@@ -100,7 +100,7 @@ class Anatomy:
         hindbrain = blend(
             ellipsoid(half, (20, -60, -38), (33, 29, 21)), ellipsoid(half, (0, -52, -27), (16, 17, 18)), 8
         )
-        stem = tube(half, [(0, -20, 0, 14), (0, -23, -16, 12), (0, -26, -32, 15), (0, -37, -52, 8)])
+        stem = tube(half, [(0, -20, 0, 14), (0, -23, -16, 11), (0, -26, -32, 13.5), (0, -37, -52, 8)])
         stem = np.minimum(stem, tube(half, [(0, -37, -52, 8), (0, -44, -75, 5), (0, -46, -130, 4.5)]))
         vault = blend(blend(cerebrum, hindbrain, 2), stem - 1.5, 3) - _RIM_MM
 
@@ -191,7 +191,7 @@ class Anatomy:
                 inside(np.minimum(fissures - 0.45, beside - 0.5), 1.2) * inside(hindbrain) * inside(-stem)
             )
             canvas.paint("fluid", 0.7 * clefts)
-            canvas.paint("white", inside(stem) * inside(z + 2, 6), grain * 1.03)
+            canvas.paint("white", inside(stem) * inside(z + 2, 6), grain * 0.88)
             canvas.paint("iron", inside(ellipsoid(half, (6, -20, -9), (4, 5, 5)), 3))
             canvas.paint(
                 "bone", inside(tube(half, [(0, -7, -16, 1.6), (0, -9, -34, 1.6), (2, -26, -56, 1.4)]))
@@ -228,13 +228,15 @@ class Anatomy:
         # Sulci are deep from the convexity, and shallow from the base.
         past_end = np.minimum(-cerebrum - 19, true_depth - (8 + 12 * inside(20 - z, 20))) - 3 * ripple
         width = self._sulcus * (1.2 - true_depth / 22).clip(0.2, 1.2) + 0.22 * ripple
+        # They widen towards the vertex.
+        width = width + 0.5 * inside(58 - z, 20)
         surface = blend(-cerebrum, length(fold, past_end.clip(0)) - width, 2.5)
 
         # The hemispheres part everywhere but around the corpus callosum and the deep nuclei.
         joined = length((y + 6) / 36, (z - 6) / 24) * 30 - 30
         medial_fold = _to_sulcus(self._medial_folds((0.6 * x + 4 * np.tanh(x), y, z)))
         medial = length(medial_fold, (lateral - 7 - 2 * ripple).clip(0)) - 0.5 * self._sulcus
-        fissure = blend(lateral - 0.5, medial, 1.5)
+        fissure = blend(lateral - 0.5 - 1.1 * inside(52 - z, 24), medial, 1.5)
         surface = np.minimum(surface, np.maximum(fissure, -joined))
 
         # The lateral fissure, which opens out over the insula.
@@ -254,9 +256,10 @@ class Anatomy:
         lateral = np.minimum(tube(tall, horn), tube(tall, [*body, (26, -62, 7, 0.6)])) - self._ventricles
         temporal = tube(half, [(28, -44, 6, 3.4), (34, -28, -7, 1.0), (30, -10, -20, 0.8)])
         ventricles: Field = np.maximum(np.minimum(lateral, temporal), 0.6 - x)
-        # The third and fourth ventricles, and the cistern behind the midbrain.
+        # The third and fourth ventricles, and the cisterns above the third and behind the midbrain.
         for centre, radii in (
-            ((0, -12, 2), (1.6, 15, 12)),
+            ((0, -12, 2), (2.0, 15, 12)),
+            ((0, -20, 13), (3.6, 20, 7)),
             ((0, -44, -32), (7, 4, 10)),
             ((0, -36, 0), (6, 3.5, 9)),
         ):
