@@ -44,7 +44,7 @@ def coverage(head: Head) -> Coverage:
         return Coverage(f"The slices stop short of the {' and the '.join(missing)} of the brain.")
     if head.heights[last] - head.heights[first] < 100 or areas.max() < 105 or _has_cut_edge(head, widest):
         return Coverage("Part of the brain is missing from the images.")
-    return Coverage(None, max(ends.values()) <= _PAST_BRAIN_CM2)
+    return Coverage(None, bool(max(ends.values()) <= _PAST_BRAIN_CM2))
 
 
 def _skull_mm(head: Head, index: int) -> float:
@@ -69,5 +69,5 @@ def _tissue_cm2(head: Head, index: int, skull_mm: float, from_row: int) -> float
 def _has_cut_edge(head: Head, index: int) -> bool:
     """No skull has a long straight side, but the edge of a field of view has."""
     hull = cv2.convexHull(cv2.findNonZero(head.brain[index].view(np.uint8)))
-    corners = cv2.approxPolyDP(hull, 1.5, closed=True)[:, 0]
-    return bool(np.linalg.norm(corners - np.roll(corners, 1, axis=0), axis=1).max() * MM_PER_PIXEL > 88)
+    corners = cv2.approxPolyDP(hull, 2.5, closed=True)[:, 0]
+    return bool(np.linalg.norm(corners - np.roll(corners, 1, axis=0), axis=1).max() * MM_PER_PIXEL > 85)

@@ -65,8 +65,9 @@ def _gradients(
     kernel -= np.sum(points * points, axis=1)[:, None]
     kernel -= np.sum(centres * centres, axis=1)
     np.exp(np.maximum(kernel, -30, out=kernel), out=kernel)
-    errors: Floats = (0.5 + 0.5 * np.tanh((kernel @ weights + intercept) / 2) - positive) / len(rows)
-    by_weights: Floats = errors @ kernel
+    predicted = 0.5 + 0.5 * np.tanh((kernel @ weights + intercept) / 2)
+    errors = ((predicted - positive) / len(rows)).astype(np.float32)
+    by_weights = errors @ kernel
     by_points = (
         2 * errors[:, None] * (kernel @ (centres * weights[:, None]) - (kernel @ weights)[:, None] * points)
     )

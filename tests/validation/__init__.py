@@ -1,0 +1,1 @@
+"""The studies behind docs/model-card.md: `python -m tests.validation STUDY DATA`."""

@@ -100,7 +100,7 @@ def _swelling(view: View, depth: Image, random: Generator) -> View:
 
 
 def _wider_ventricles(view: View, depth: Image, random: Generator) -> View:
-    """A little wider is healthy old age, and much wider a lesion. Both are drawn, so that the line is learnt."""
+    """A little wider is healthy old age, and much wider a lesion. Drawing both teaches the difference."""
     span = view.fluid - 1
     fluid = (blur(view.pixels, 1.5) > 1 + 0.6 * span) & (depth > 30) & (np.abs(COLUMNS - MIDDLE) < 42)
     ventricles = cv2.morphologyEx(fluid.view(np.uint8), cv2.MORPH_OPEN, disc(2))

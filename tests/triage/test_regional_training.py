@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from dicom_cad.errors import DicomCadError
+from dicom_cad.imaging.head import normalise
+from dicom_cad.imaging.scan import Scan
+from dicom_cad.learning.entry import Entry
+from dicom_cad.learning.model_file import encode_model_file, write_model_file
+from dicom_cad.triage.assess import assess
+from dicom_cad.triage.models import load_model
+from dicom_cad.triage.regional.drawn_lesions import with_lesion
+from dicom_cad.triage.regional.training import train
+from dicom_cad.triage.regional.views import View
+from tests.triage.heads import healthy, with_glioma
+from tests.validation.perturb import part
+
+
+def save(path, pixels):
+    Image.fromarray((pixels / 5).clip(0, 255).astype(np.uint8)).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def entries(tmp_path_factory):
+    """Labels alone, and two patients in each class."""
+    folder = tmp_path_factory.mktemp("pictures")
+    return [
+        Entry(
+            save(folder / f"{abnormal}{index}.png", head.volume.pixels[index]),
+            abnormal,
+            f"{abnormal}{index % 2}",
+        )
+        for abnormal, head, indices in (
+            (False, healthy(), range(12, 24)),
+            (True, with_glioma(), range(17, 21)),
+        )
+        for index in indices
+    ]
+
+
+@pytest.fixture(scope="module")
+def trained(entries):
+    return train(entries)
+
+
+def test_labels_alone_give_a_model_that_finds_the_lesion(trained, tmp_path):
+    assert trained.header["card"]["validation"]["auc"] > 0.9
+    write_model_file(tmp_path / "model", trained.header, trained.arrays)
+    picture = replace(part(with_glioma().volume, slice(18, 19)), is_picture=True)
+    heat = assess(Scan(picture), load_model(tmp_path / "model")).heat.on_source(0, (256, 256))
+    assert with_glioma().lesion_mask[18].flat[heat.argmax()]
+
+
+def test_the_same_seed_gives_the_same_bytes(entries, trained):
+    again = train(entries)
+    assert encode_model_file(again.header, again.arrays) == encode_model_file(trained.header, trained.arrays)
+
+
+def test_cases_that_are_no_heads_get_a_clear_error(tmp_path):
+    blanks = [save(tmp_path / f"{number}.png", np.zeros((64, 64))) for number in range(4)]
+    with pytest.raises(DicomCadError, match="pixel check"):
+        train([Entry(blank, number < 2, str(number)) for number, blank in enumerate(blanks)])
+
+
+@pytest.fixture(scope="module")
+def head():
+    return normalise(healthy().volume)
+
+
+@given(st.integers(0, 10**6), st.integers(0, 29))
+def test_a_drawn_lesion_stays_inside_the_brain(head, seed, index):
+    view = View(head.pixels[index], head.brain[index], np.zeros((256, 256), bool), 2.5)
+    drawn = with_lesion(view, np.random.default_rng(seed))
+    assert drawn.pixels.dtype == np.float32
+    assert not (drawn.lesion & ~view.brain).any()
+    assert not drawn.lesion.any() or (drawn.pixels != view.pixels)[drawn.lesion].mean() > 0.3
