@@ -1,15 +1,18 @@
 """Deletes what has had its time, but nothing whose work is unfinished."""
 
 import time
+from datetime import date
+from typing import Any
 
 import sqlalchemy as sa
 
 from dicom_cad.node import audit
 from dicom_cad.node.arrivals import change_series, lock_series
+from dicom_cad.node.database import insert_if_new
 from dicom_cad.node.outcomes import ACTOR
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.spool import Spool, is_key
-from dicom_cad.node.tables import UNSENT, SeriesState, deliveries, events, results, series
+from dicom_cad.node.tables import UNSENT, SeriesState, deliveries, events, forgotten, results, series
 
 DAY = 24 * 3600
 
@@ -50,6 +53,7 @@ def _expire(engine: sa.Engine, spool: Spool, is_old: sa.ColumnElement[bool], *, 
             spool.remove_older(spool.image_folder(key), row.last_at + 1)
             if whole:
                 spool.remove(spool.results / key)
+                _keep_count(connection, row)
                 connection.execute(series.delete().where(series.c.key == key))
                 continue
             recorded = connection.scalars(sa.select(results.c.key).where(results.c.series_key == key)).all()
@@ -58,6 +62,14 @@ def _expire(engine: sa.Engine, spool: Spool, is_old: sa.ColumnElement[bool], *, 
                     spool.remove(folder)
             change_series(connection, key, has_images=False)
             audit.record(connection, "images deleted", ACTOR, key)
+
+
+def _keep_count(connection: sa.Connection, row: sa.Row[Any]) -> None:
+    """Without it, a sender's verdict mix would seem to change where retention ends."""
+    if row.verdict:
+        tally = {"day": date.fromtimestamp(row.first_at), "sender": row.sender, "verdict": row.verdict}
+        insert_if_new(connection, forgotten, **tally)
+        connection.execute(forgotten.update().filter_by(**tally).values(series=forgotten.c.series + 1))
 
 
 def _remove_unrecorded(engine: sa.Engine, spool: Spool, before: float) -> None:

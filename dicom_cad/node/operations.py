@@ -30,7 +30,7 @@ def overview(connection: sa.Connection, settings: Settings) -> dict[str, Any]:
 
     def counts(column: sa.Column[Any]) -> dict[str, int]:
         query = sa.select(column, sa.func.count()).where(column.is_not(None)).group_by(column)
-        return dict(connection.execute(query).tuples().all())
+        return dict(connection.execute(query).all())
 
     unsent = (
         sa.select(*deliveries.c["destination", "state", "error"], sa.func.count().label("objects"))
