@@ -28,7 +28,9 @@ def main(folder):
             peer_of(modality, ae_title="PACS"),
         ]
         with (
-            node_with_console(scratch, peers=peers, library="library", quiet_seconds=10) as node,
+            node_with_console(
+                scratch, peers=peers, library="library", quiet_seconds=10, keep_images_days=365
+            ) as node,
             chromium() as browser,
         ):
             records.insert(node.engine, records.busy_site(4000))
