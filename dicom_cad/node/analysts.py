@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from dicom_cad.imaging.isolation import Child, ChildFailed
 from dicom_cad.node import metrics
-from dicom_cad.node.jobs import call_analyst
+from dicom_cad.node.jobs import Job, Outcome, call_analyst
 from dicom_cad.node.logs import log_failure
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.spool import Spool
@@ -56,6 +56,9 @@ class AnalystProcess:
         return self._child.call(
             call_analyst, self._setup, method, *arguments, timeout=seconds or self._seconds
         )
+
+    def examine(self, job: Job) -> Outcome:
+        return cast(Outcome, self.call("examine", job))
 
     def close(self) -> None:
         self._child.close()

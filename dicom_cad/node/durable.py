@@ -2,41 +2,61 @@
 
 import os
 import secrets
-import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
-
-PART_SUFFIX = ".part"
 
 
-def write_durably(path: Path, content: bytes | IO[bytes]) -> None:
-    part = path.with_name(secrets.token_hex(8) + PART_SUFFIX)
-    try:
+class PartFile:
+    """Written in `folder` under a passing name. Either `commit` or `discard` it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / f"{secrets.token_hex(8)}.part"
         try:
-            file = part.open("xb")
+            self.file = self._path.open("xb+")
         except FileNotFoundError:
-            make_folder(path.parent)
-            file = part.open("xb")
-        with file:
-            if isinstance(content, bytes):
-                file.write(content)
-            else:
-                shutil.copyfileobj(content, file, 1 << 20)
-            file.flush()
-            _sync(file.fileno())
-        part.replace(path)
-    except BaseException:
-        with suppress(OSError):
-            part.unlink()
-        raise
-    _sync_folder(path.parent)
+            _make_folder(folder)
+            self.file = self._path.open("xb+")
+        self._committed = False
+
+    def start_flushing(self) -> None:
+        """Sets the disk to work without waiting for it, which shortens the fsync in `commit`."""
+        self.file.flush()
+        if sys.platform == "linux":
+            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def commit(self, path: Path) -> None:
+        with self.file:
+            self.file.flush()
+            _sync(self.file.fileno())
+        try:
+            self._path.replace(path)
+        except FileNotFoundError:
+            _make_folder(path.parent)
+            self._path.replace(path)
+        self._committed = True
+        _sync_folder(path.parent)
+
+    def discard(self) -> None:
+        """Does nothing after `commit`."""
+        if not self._committed:
+            for step in (self.file.close, self._path.unlink):
+                with suppress(OSError):
+                    step()
 
 
-def make_folder(folder: Path) -> None:
+def write_durably(path: Path, content: bytes) -> None:
+    part = PartFile(path.parent)
+    try:
+        part.file.write(content)
+        part.commit(path)
+    finally:
+        part.discard()
+
+
+def _make_folder(folder: Path) -> None:
     if not folder.parent.is_dir():
-        make_folder(folder.parent)
+        _make_folder(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
     _sync_folder(folder.parent)
 

@@ -88,11 +88,10 @@ class Examiner:
             return Skipped(reason, by_header=True)
         if not job.files:
             raise FileNotFoundError(2, "the images are not in the spool: do all nodes share spool_dir?")
-        outcome: Outcome
         for _ in range(CRASHES_ALLOWED):
             started = time.monotonic()
             try:
-                outcome = analyst.call("examine", job)
+                outcome = analyst.examine(job)
             except ChildFailed as failure:
                 cause = str(failure)
                 if time.monotonic() - started >= self._settings.analysis_seconds:
@@ -103,9 +102,9 @@ class Examiner:
                 return outcome
         job = replace(job, set_aside=f"the images could not be decoded and analysed: {cause}")
         try:
-            outcome = analyst.call("examine", job)
+            outcome = analyst.examine(job)
         except ChildFailed:
-            outcome = analyst.call("examine", job)
+            outcome = analyst.examine(job)
         if isinstance(outcome, Result):
             with self._engine.begin() as connection:
                 audit.record(connection, "set aside", outcomes.ACTOR, row.key, error=cause)

@@ -37,6 +37,8 @@ def tidy(settings: Settings, engine: sa.Engine, now: float | None = None) -> Non
         with engine.begin() as connection:
             on_record = sa.exists().where(series.c.key == events.c.series_key)
             connection.execute(events.delete().where(events.c.at < results_before, ~on_record))
+    # What a kill left half received.
+    spool.remove_older(spool.incoming, now - 3600)
     _remove_unrecorded(engine, spool, min(images_before, now - DAY))
 
 

@@ -4,11 +4,9 @@ import logging
 import re
 import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from tempfile import SpooledTemporaryFile
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import sqlalchemy as sa
 from pydicom import Dataset
@@ -22,14 +20,14 @@ from dicom_cad.node import audit, metrics
 from dicom_cad.node.arrivals import NOTE_SECONDS, Sender, note_images, note_skipped
 from dicom_cad.node.database import DatabaseDown
 from dicom_cad.node.doorbell import Doorbell
-from dicom_cad.node.durable import write_durably
+from dicom_cad.node.durable import PartFile, write_durably
 from dicom_cad.node.logs import describe, log, log_failure
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.shown import shown_values
 from dicom_cad.node.spool import Spool, key_of
 from dicom_cad.reports.identity import is_own_object
 
-IN_MEMORY_BYTES = 4 << 20
+_UNCHECKED_BYTES = 1 << 20
 _HINT_SECONDS = 0.05
 _MAX_OPEN_SERIES = 1000
 _HELD_BYTES = 1 << 20
@@ -52,30 +50,44 @@ class Refused(DicomCadError):
 
 
 class Upload:
-    """A Part 10 file on its way in. A large one goes to disk, and what is past the limit is let go."""
+    """A Part 10 file on its way in, which goes to disk as it comes. What is past the limit is let go."""
 
     def __init__(self, intake: "Intake") -> None:
         self._intake = intake
-        self.file = cast(BinaryIO, SpooledTemporaryFile(IN_MEMORY_BYTES, dir=intake.folder))  # noqa: SIM115
+        self._part: PartFile | None = None
+        self._error: Refused | None = None
+        self._room = 0
         self.size = 0
-        self.error: OSError | Refused | None = None
 
     def write(self, fragment: bytes | memoryview) -> None:
         """Raises only when the sender should be cut off. Other trouble is told by `Visit.store`."""
         self.size += len(fragment)
         if self.size > 2 * limits.MAX_FILE_BYTES:
             raise Refused(Status.OVER_LIMIT, _TOO_LARGE)
-        if self.size <= limits.MAX_FILE_BYTES and not self.error:
+        if self.size <= limits.MAX_FILE_BYTES and not self._error:
             try:
-                if self.size > IN_MEMORY_BYTES:
+                if self.size > self._room:
                     self._intake.require_room(len(fragment))
+                    self._room = self.size + _UNCHECKED_BYTES
                 self.file.write(fragment)
             except (OSError, Refused) as error:
-                self.error = error
+                self._error = _as_refusal(error)
+
+    @property
+    def part(self) -> PartFile:
+        """Raises what went wrong in writing."""
+        if self._error:
+            raise self._error
+        self._part = self._part or PartFile(self._intake.spool.incoming)
+        return self._part
+
+    @property
+    def file(self) -> BinaryIO:
+        return self.part.file
 
     def close(self) -> None:
-        with suppress(OSError):
-            self.file.close()
+        if self._part:
+            self._part.discard()
 
 
 class Intake:
@@ -83,7 +95,6 @@ class Intake:
         self.settings = settings
         self.engine = engine
         self.spool = Spool(settings.spool_root)
-        self.folder = str(settings.spool_root)
         self.doorbell = Doorbell(settings.data_dir)
 
     def upload(self) -> Upload:
@@ -119,6 +130,7 @@ class Visit:
         # The first object of each of the last skipped series, in case candidates follow it.
         self._held: deque[tuple[str, str, bytes]] = deque(maxlen=4)
         self._owes_a_resend = False
+        self._is_keeping = False
 
     def store(self, upload: Upload) -> Dataset:
         """Keeps or skips the object and gives its header, or raises Refused."""
@@ -134,18 +146,19 @@ class Visit:
         return header
 
     def _store(self, upload: Upload) -> tuple[Dataset, str]:
-        if upload.error:
-            raise upload.error
-        upload.file.seek(0)
+        if self._is_keeping:
+            upload.part.start_flushing()
+        self._is_keeping = False
         header = read_header(upload.file)
         if is_own_object(header):
             return header, "own"
-        series_uid, instance_uid = _uid(header, "SeriesInstanceUID"), _uid(header, "SOPInstanceUID")
+        values = Attributes.of(header)
+        series_uid, instance_uid = _uid(values, "SeriesInstanceUID"), _uid(values, "SOPInstanceUID")
         if series_uid not in self._series and len(self._series) >= _MAX_OPEN_SERIES:
             self.end(released=False)
         tally = self._series.setdefault(series_uid, _Tally())
         # Some anonymisers give every image of a series the same UID.
-        name = f"{instance_uid} {Attributes.of(header).integer('InstanceNumber')}"
+        name = f"{instance_uid} {values.integer('InstanceNumber')}"
         if not tally.kept and self._skips(header, series_uid, tally):
             if tally.skipped == 1 and upload.size <= _HELD_BYTES:
                 upload.file.seek(0)
@@ -158,6 +171,7 @@ class Visit:
         self._write(upload, series_uid, name, tally)
         self._note(header, series_uid, tally)
         tally.kept += 1
+        self._is_keeping = True
         return header, "kept"
 
     def _skips(self, header: Dataset, series_uid: str, tally: _Tally) -> bool:
@@ -173,7 +187,6 @@ class Visit:
 
     def _write(self, upload: Upload, series_uid: str, name: str, tally: _Tally) -> None:
         spool, key = self._intake.spool, key_of(series_uid)
-        self._intake.require_room(upload.size)
         if not tally.kept:
             for _, held_name, content in (held for held in self._held if held[0] == series_uid):
                 write_durably(spool.image_path(key, held_name), content)
@@ -186,8 +199,7 @@ class Visit:
             # Raises if it is cut short: that must not replace an image that was acknowledged.
             with open_dicom(upload.file) as resent:
                 resent.pixel_element()
-        upload.file.seek(0)
-        write_durably(path, upload.file)
+        upload.part.commit(path)
         tally.on_disk += is_new
 
     def _note(self, header: Dataset, series_uid: str, tally: _Tally) -> None:
@@ -222,12 +234,11 @@ class Visit:
         self._intake.doorbell.ring()
 
 
-def _uid(header: Dataset, keyword: str) -> str:
+def _uid(values: Attributes, keyword: str) -> str:
     """Real scanners break the rules for UIDs, so any short printable text will do."""
-    value = header.get(keyword)
-    if not isinstance(value, str) or not re.fullmatch(r"[ -~]{1,128}", value):
+    if not re.fullmatch(r"[ -~]{1,128}", text := values.text(keyword)):
         raise Refused(Status.DOES_NOT_MATCH, f"{keyword} is missing or invalid")
-    return str(value)
+    return text
 
 
 def _as_refusal(error: Exception) -> Refused:

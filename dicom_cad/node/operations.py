@@ -91,7 +91,8 @@ def retry(
                 "generation": series.c.generation + 1,
             }
             resumed["series"] = connection.execute(again.values(anew)).rowcount
-        for key in [*keys] or [None]:
+        subjects: Sequence[str | None] = keys or (None,)
+        for key in subjects:
             audit.record(connection, "retried", actor, key, destination=destination, resumed=resumed)
     Doorbell(settings.data_dir).ring()
     return resumed

@@ -37,7 +37,7 @@ class Settings(BaseSettings):
     port: Port = 11112
     peers: list[Peer] = Field(default_factory=list)
     tls: Tls | None = None
-    http: Http = Field(default_factory=Http)
+    http: Http = Http.model_validate({})
 
     data_dir: Path = Path("dicom-cad-data")
     spool_dir: Path | None = None

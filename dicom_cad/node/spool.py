@@ -38,6 +38,10 @@ class Spool:
         return self.root / "images"
 
     @property
+    def incoming(self) -> Path:
+        return self.root / "incoming"
+
+    @property
     def results(self) -> Path:
         return self.root / "results"
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dicom_cad.errors import DicomCadError
+from dicom_cad.node import durable
 from dicom_cad.node.durable import write_durably
 from dicom_cad.node.spool import Spool, key_of
 
@@ -21,13 +22,13 @@ def test_a_key_from_outside_is_checked():
         Spool(Path("root")).result_folder("../..", key_of("1"))
 
 
-def test_a_write_that_fails_leaves_the_old_content_and_no_litter(tmp_path):
-    class Failing:
-        def read(self, size):
-            raise OSError("gone")
+def test_a_write_that_fails_leaves_the_old_content_and_no_litter(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError("gone")
 
     path = tmp_path / "new" / "folder" / "image.dcm"
     write_durably(path, b"whole")
+    monkeypatch.setattr(durable, "_sync", fail)
     with pytest.raises(OSError, match="gone"):
-        write_durably(path, Failing())
+        write_durably(path, b"new")
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"whole"]
