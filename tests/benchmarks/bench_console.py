@@ -57,7 +57,11 @@ def run():
         scratch() as folder,
         Modality() as modality,
         node_with_console(
-            folder, {"proxy": ["127.0.0.1"]}, peers=[peer_of(modality)], environment=AS_INSTALLED
+            folder,
+            {"proxy": ["127.0.0.1"]},
+            peers=[peer_of(modality)],
+            keep_images_days=365,
+            environment=AS_INSTALLED,
         ) as node,
     ):
         console = node.processes()["console"]
