@@ -30,10 +30,10 @@ def answer(objects: Sequence[Stored], accept: str) -> Response:
     }
     # There is nothing to retrieve from the node, so its URL is empty.
     model = _model(RetrieveURL=[], **{name: items for name, items in sequences.items() if items})
-    status, headers = 202 if failed else 200, None
-    if len(failed) == len(objects):
-        may_pass = any(one.failure == Status.OUT_OF_RESOURCES for one in failed)
-        status, headers = (503, {"Retry-After": "30"}) if may_pass else (409, None)
+    status, headers = 200 if not failed else 202 if len(failed) < len(objects) else 409, None
+    # Even if some were stored: an object that could not be written has no UID to be listed by.
+    if any(one.failure == Status.OUT_OF_RESOURCES for one in failed):
+        status, headers = 503, {"Retry-After": "30"}
     if "dicom+xml" in accept and "json" not in accept:
         root = ElementTree.Element(
             "NativeDicomModel", xmlns="http://dicom.nema.org/PS3.19/models/NativeDICOM"

@@ -12,7 +12,7 @@ from pydicom import Dataset
 
 from dicom_cad.console import stow_intake
 from dicom_cad.node import tables
-from dicom_cad.node.spool import key_of
+from dicom_cad.node.spool import Spool, key_of
 from dicom_cad.simulator.head import make_head
 from dicom_cad.simulator.study import make_series
 from tests.console.consoles import STOW_TYPE, USERS, LoneConsole, bearer, file_of, multipart
@@ -90,10 +90,16 @@ def test_each_refusal_is_listed_and_the_rest_is_stored(lone, images):
     assert post(lone, multipart([b""])).status_code == 409
 
 
-def test_a_full_disk_asks_the_sender_to_come_again(tmp_path, images):
-    response = post(LoneConsole(tmp_path, min_free_mb=10**9), multipart([file_of(images[0])]))
-    assert response.status_code == 503
-    assert Dataset.from_json(response.json()).FailedSOPSequence[0].FailureReason == 0xA700
+def test_a_disk_that_fills_half_way_asks_the_sender_to_come_again(lone, images, monkeypatch):
+    key, files = key_of(images[0].SeriesInstanceUID), list(map(file_of, images))
+    with monkeypatch.context() as patch:
+        patch.setattr(Spool, "free_bytes", lambda spool: (spool.count(key) < 2) << 40)
+        response = post(lone, multipart(files))
+    assert response.status_code == 503 and str(0xA700) in response.text
+    assert len(Dataset.from_json(response.json()).ReferencedSOPSequence) == 2
+    assert not the_series(lone).released
+    assert post(lone, multipart(files)).status_code == 200
+    assert spooled(lone, images[0]) == set(files)
 
 
 def test_a_cut_body_stores_no_half_object_and_is_no_release(lone, images):
