@@ -42,7 +42,13 @@ def coverage(head: Head) -> Coverage:
     }
     if missing := [end for end, area in ends.items() if area > _LAST_SLICE_CM2[end]]:
         return Coverage(f"The slices stop short of the {' and the '.join(missing)} of the brain.")
-    if head.heights[last] - head.heights[first] < 100 or areas.max() < 105 or _has_cut_edge(head, widest):
+    # Stripping also takes the brain stem and the fluid over the vertex.
+    least_height = 112 if skull_mm > 8 else 100
+    if (
+        head.heights[last] - head.heights[first] < least_height
+        or areas.max() < 105
+        or _has_cut_edge(head, widest)
+    ):
         return Coverage("Part of the brain is missing from the images.")
     return Coverage(None, bool(max(ends.values()) <= _PAST_BRAIN_CM2))
 

@@ -34,7 +34,7 @@ _SIGNALS = {
     "grey": (1.30, 1.25, 0.95),
     "white": (1.00, 1.00, 1.35),
     "nucleus": (1.15, 1.12, 1.10),
-    "thalamus": (1.07, 1.06, 1.18),
+    "thalamus": (0.92, 1.06, 1.18),
     "iron": (0.82, 0.85, 1.22),
     "oedema": (2.15, 2.00, 0.85),
     "tumour": (1.80, 1.65, 0.75),
@@ -76,7 +76,7 @@ class Anatomy:
     """One individual: the seed sets the folds, the ventricles' size and the asymmetries."""
 
     def __init__(self, random: np.random.Generator) -> None:
-        self._ventricles = float(random.uniform(-0.7, 0.5))
+        self._ventricles = float(random.uniform(0.2, 1.0))
         self._sulcus = float(random.uniform(0.3, 0.55))
         self._sway = [Waves(random, 70, 4) for _ in range(2)]
         self._ripple, self._mottle = Waves(random, 22), Waves(random, 12, 16)
@@ -256,10 +256,14 @@ class Anatomy:
         lateral = np.minimum(tube(tall, horn), tube(tall, [*body, (26, -62, 7, 0.6)])) - self._ventricles
         temporal = tube(half, [(28, -44, 6, 3.4), (34, -28, -7, 1.0), (30, -10, -20, 0.8)])
         ventricles: Field = np.maximum(np.minimum(lateral, temporal), 0.6 - x)
+        # The fissure behind the thalamus.
+        ventricles = np.minimum(
+            ventricles, tube(half, [(0, -34, 9, 3), (12, -37, 9, 1.8), (24, -38, 10, 1.2)])
+        )
         # The third and fourth ventricles, and the cisterns above the third and behind the midbrain.
         for centre, radii in (
-            ((0, -12, 2), (2.0, 15, 12)),
-            ((0, -20, 13), (3.6, 20, 7)),
+            ((0, -12, 2), (1.5, 15, 12)),
+            ((0, -20, 15.5), (3.6, 20, 4.5)),
             ((0, -44, -32), (7, 4, 10)),
             ((0, -36, 0), (6, 3.5, 9)),
         ):

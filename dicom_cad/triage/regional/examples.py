@@ -16,9 +16,10 @@ from dicom_cad.imaging.volume import Volume
 from dicom_cad.triage.cases import Case
 from dicom_cad.triage.regional.detector import Windows
 from dicom_cad.triage.regional.drawn_lesions import with_lesion
-from dicom_cad.triage.regional.views import View, aged, loosely_masked, rescanned, reshaped
+from dicom_cad.triage.regional.views import View, aged, leaning, loosely_masked, rescanned, reshaped
 
 _LEAST_BRAIN_CM2 = 4
+_LEANING_SHARE = 0.4
 _AGED_SHARE = 0.2
 _DRAWN_SHARE = 0.6
 _LOOSE_SHARE = 0.15
@@ -101,7 +102,12 @@ def _views(
         as_picture = 0 if head.is_picture or head.areas_cm2[slab] < 20 else int(count / 3 + random.random())
         brain = head.brain[slab]
         outlined = np.zeros_like(brain) if lesion is None else lesion[slab]
-        views.append((slab, View(head.pixels[slab], brain, outlined, fluid), count - as_picture))
+        level = count - as_picture
+        if lesion is not None and not head.is_picture:
+            slanted = random.binomial(level, _LEANING_SHARE)
+            views += [(slab, leaning(head, lesion, slab, fluid, random), 1) for _ in range(slanted)]
+            level -= slanted
+        views.append((slab, View(head.pixels[slab], brain, outlined, fluid), level))
         if as_picture:
             views.append((slab, _as_picture(volume, mask, int(head.slice_indices[slab])), as_picture))
     return views

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from dicom_cad.imaging.head import Head
 from dicom_cad.imaging.slices import SIZE
 
 Image = NDArray[Any]
@@ -46,6 +47,18 @@ def moved(view: View, columns: Image, rows: Image) -> View:
         for mask in (view.brain, view.lesion)
     )
     return View(cv2.remap(view.pixels, columns, rows, cv2.INTER_LINEAR), brain, lesion, view.fluid)
+
+
+def leaning(head: Head, lesion: NDArray[np.bool_], slab: int, fluid: float, random: Generator) -> View:
+    """A cut that slants from side to side, as when the head leans, so that the two halves differ in level."""
+    heights = head.heights[slab] + random.uniform(-2, 2) + random.uniform(-0.2, 0.2) * (COLUMNS[0] - MIDDLE)
+    places = np.interp(heights, head.heights, np.arange(len(head.heights)))
+    near = np.arange(int(places.min()), int(np.ceil(places.max())) + 1)
+    weights = np.maximum(1 - np.abs(near[:, None, None] - places), 0).astype(np.float32)
+    pixels, brain, outlined = (
+        np.sum(stack[near] * weights, axis=0) for stack in (head.pixels, head.brain, lesion)
+    )
+    return View(pixels, brain > 0.4, outlined > 0.5, fluid)
 
 
 def reshaped(view: View, random: Generator) -> View:
