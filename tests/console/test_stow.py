@@ -91,9 +91,9 @@ def test_each_refusal_is_listed_and_the_rest_is_stored(lone, images):
 
 
 def test_a_disk_that_fills_half_way_asks_the_sender_to_come_again(lone, images, monkeypatch):
-    key, files = key_of(images[0].SeriesInstanceUID), list(map(file_of, images))
+    files, free = list(map(file_of, images)), iter([1 << 40] * 2)
     with monkeypatch.context() as patch:
-        patch.setattr(Spool, "free_bytes", lambda spool: (spool.count(key) < 2) << 40)
+        patch.setattr(Spool, "free_bytes", lambda _: next(free, 0))
         response = post(lone, multipart(files))
     assert response.status_code == 503 and str(0xA700) in response.text
     assert len(Dataset.from_json(response.json()).ReferencedSOPSequence) == 2
