@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from io import BytesIO
 from typing import Any, Protocol
 
@@ -76,9 +76,18 @@ def _tune_requestor(event: evt.Event) -> None:
         transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # pynetdicom leaves none, and would block for ever on a peer that stops reading.
         transport.socket.settimeout(association.network_timeout)
+        transport.recv = partial(_receive, transport.socket)  # type: ignore[method-assign]
     # Its polling thread can miss the call to pause, and then drops a quick response as unexpected.
     get = association.dimse.get_msg
     association.dimse.get_msg = lambda block=False: get(block) if block else (None, None)  # type: ignore[method-assign]
+
+
+def _receive(connection: socket.socket, count: int) -> bytearray:
+    """As much at a time as has come. Gives less than `count` only if the peer has closed."""
+    received = bytearray()
+    while len(received) < count and (part := connection.recv(min(count - len(received), MAX_PDU_BYTES))):
+        received += part
+    return received
 
 
 def _rearm(event: evt.Event) -> None:

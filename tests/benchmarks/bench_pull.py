@@ -35,7 +35,9 @@ def run():
 
         def pull(data):
             archive, day = f"ORTHANC@127.0.0.1:{pacs.dicom_port}", f"{options.moment:%Y-%m-%d}"
-            return timed(sys.executable, "-m", "dicom_cad", "pull", archive, "--date", day, "--data-dir", data)
+            return timed(
+                sys.executable, "-m", "dicom_cad", "pull", archive, "--date", day, "--data-dir", data
+            )
 
         def first_pull():
             data = folder / f"data{next(numbers)}"
@@ -49,7 +51,9 @@ def run():
             call = "-aet", "DICOM_CAD", "-aec", "ORTHANC", "127.0.0.1", pacs.dicom_port
             return timed(program("getscu"), "-S", "-od", folder, *keys, *call)
 
-        times = interleave({"pull": first_pull, "pull again": lambda: pull(folder / "data0"), "getscu": getscu}, 2)
+        times = interleave(
+            {"pull": first_pull, "pull again": lambda: pull(folder / "data0"), "getscu": getscu}, 2
+        )
         for name, values in times.items():
             show(name, values, "s")
         show_ratio("getscu / pull", times["getscu"], times["pull"])
