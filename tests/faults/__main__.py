@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from dicom_cad.imaging.dicom_file import silence_pydicom
 from tests.faults import crowd, kills, mutations, scale, soak
 
 TRIALS = {"kills": kills, "crowd": crowd, "mutations": mutations, "soak": soak, "scale": scale}
@@ -32,5 +33,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(arguments.trials) - set(TRIALS):
         parser.error(f"no trial is named {', '.join(sorted(unknown))}")
+    silence_pydicom()
     outcomes = [passes(name, arguments.seed) for name in arguments.trials or TRIALS]
     sys.exit(not all(outcomes))

@@ -9,7 +9,7 @@ from dicom_cad.learning.model_file import read_model_file, write_model_file
 from dicom_cad.triage.models import BUNDLED_MODEL
 from tests import wire
 from tests.faults import damage, rig
-from tests.traffic import Destination, decode
+from tests.traffic import Destination
 
 FULL = {"mutations": 5000}
 MUST_BE_ZERO = ("Normal from an incomplete series", "crashes", "hangs", "lost", "failed", "leaks")
@@ -74,13 +74,6 @@ def open_badly(node, rng, counts):
         damage.send_last(connection, damage.broken_opening(request, rng))
 
 
-def images_judged(report):
-    studies = decode(report.report).get("CurrentRequestedProcedureEvidenceSequence", ())
-    return sum(
-        len(series.ReferencedSOPSequence) for study in studies for series in study.ReferencedSeriesSequence
-    )
-
-
 def _mutations(counts):
     return counts["files mutated"] + sum(n for name, n in counts.items() if name.startswith("associations"))
 
@@ -94,9 +87,8 @@ def run(folder, seed, mutations):
         rig.node_for(folder, [destination], quiet_seconds=2, model=model) as node,
     ):
         for template in templates:
-            report = rig.round_trip(node, destination, study := template.fresh())
-            whole = (report.verdict, images_judged(report)) == ("normal", len(study.objects))
-            assert whole, "an undamaged series is not Normal, so the trial would prove nothing"
+            verdict = rig.round_trip(node, destination, template.fresh()).verdict
+            assert verdict == "normal", f"a whole series is {verdict}, so the trial would prove nothing"
         while _mutations(counts) < mutations:
             try:
                 if rng.random() < 0.25:
@@ -111,13 +103,14 @@ def run(folder, seed, mutations):
         counts["hangs"] += rig.settle(node)
         for study, incomplete, taken in sent:
             verdicts = {report.verdict for report in destination.of(study)}
-            # Damage that looked harmless may have cost a slice all the same.
-            incomplete |= any(images_judged(report) < len(study.objects) for report in destination.of(study))
             counts["series"] += 1
-            counts["incomplete series"] += incomplete
+            counts["series known to be incomplete"] += incomplete
             counts["Normal from an incomplete series"] += incomplete and "normal" in verdicts
             counts["lost"] += taken and not verdicts
             counts.update(f"series called {verdict}" for verdict in verdicts)
+        # Damage that looked harmless may have cost a slice all the same.
+        short = [row for row in node.rows("results", verdict="normal") if row.slices < rig.SLICES]
+        counts["Normal from an incomplete series"] += len(short)
         assert rig.round_trip(node, destination, templates[0].fresh()).verdict == "normal"
         counts["series set aside"] = len(node.logged("set aside"))
         counts["failed"] = len(node.rows("series", state="failed"))

@@ -26,7 +26,7 @@ def test_each_of_64_senders_gets_its_own_result(tmp_path):
 def test_damage_gives_no_crash_no_hang_and_no_false_normal(tmp_path):
     counts = mutations.run(tmp_path, seed=1, mutations=80)
     assert not missed(mutations, counts)
-    assert counts["incomplete series"] >= 10
+    assert counts["series known to be incomplete"] >= 10
 
 
 def test_memory_threads_and_descriptors_stay_flat(tmp_path):
