@@ -30,8 +30,9 @@ def coverage(head: Head) -> Coverage:
     if len(present) < 2:
         return Coverage("No more than one slice of the brain was seen.")
     first, last = present[0], present[-1]
-    if any(head.slabs[first].start < index < head.slabs[last].stop for index in head.blank_slices):
-        return Coverage("A slice within the brain is blank.")
+    bulk = np.flatnonzero(areas >= min(_LAST_SLICE_CM2["top"], areas.max()))
+    if any(head.slabs[bulk[0]].stop <= index < head.slabs[bulk[-1]].start for index in head.damaged_slices):
+        return Coverage("A slice within the brain is blank or damaged.")
     widest = np.flatnonzero(areas >= 0.85 * areas.max())[-1]
     skull_mm = _skull_mm(head, widest)
     # Where the stack goes on past the mask, the brain must have tapered rather than stopped.

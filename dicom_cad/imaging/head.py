@@ -45,8 +45,8 @@ class Head:
     is_picture: bool
     air_share: float
     """The share of the field of view that is outside the head, in its largest slice."""
-    blank_slices: tuple[int, ...]
-    """The source slices of one value throughout."""
+    damaged_slices: tuple[int, ...]
+    """The source slices that are blank, or unlike both their neighbours. Beyond the brain that is natural."""
     mm_per_pixel: float = MM_PER_PIXEL
 
     @cached_property
@@ -113,8 +113,18 @@ def normalise(volume: Volume) -> Head:
         source_shape=stack.shape[1:],
         is_picture=volume.is_picture,
         air_share=survey.air_share,
-        blank_slices=tuple(np.flatnonzero(np.ptp(sparse(volume.pixels), axis=(1, 2)) == 0).tolist()),
+        damaged_slices=_damaged_slices(volume.pixels),
     )
+
+
+def _damaged_slices(stack: NDArray[np.float32]) -> tuple[int, ...]:
+    samples = sparse(stack).reshape(len(stack), -1).astype(np.float64)
+    low, high = np.quantile(samples, [0.02, 0.98], axis=1)
+    samples -= samples.mean(axis=1, keepdims=True)
+    samples /= np.linalg.norm(samples, axis=1, keepdims=True) + 1e-30
+    likeness = np.pad(np.sum(samples[1:] * samples[:-1], axis=1), 1)
+    is_blank = high - low <= 0.05 * np.median(high - low)
+    return tuple(np.flatnonzero(is_blank | (np.maximum(likeness[1:], likeness[:-1]) < 0.5)).tolist())
 
 
 def _slabs(heights: NDArray[np.float64]) -> tuple[range, ...]:

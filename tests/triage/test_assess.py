@@ -28,6 +28,12 @@ def zeroed(volume, where):
     return replace(volume, pixels=pixels)
 
 
+def scrambled(volume, index):
+    pixels = volume.pixels.copy()
+    pixels[index] = np.random.default_rng(0).uniform(0, 900, pixels.shape[1:])
+    return replace(volume, pixels=pixels)
+
+
 def test_a_healthy_head_is_normal_and_whole():
     found = judged(healthy().volume)
     assert (found.verdict, found.whole_brain, found.regions) == (Verdict.NORMAL, True, ())
@@ -79,6 +85,8 @@ def test_the_scanner_changes_neither_verdict_nor_side(change):
         (lambda volume: perturb.part(volume, slice(14, 17)), "too few slices"),
         (lambda volume: zeroed(volume, slice(19, None)), "short of the top"),
         (lambda volume: zeroed(volume, 15), "within the brain is blank"),
+        (lambda volume: zeroed(volume, np.s_[15, 2:]), "blank or damaged"),
+        (lambda volume: scrambled(volume, 15), "blank or damaged"),
         (lambda volume: zeroed(volume, np.s_[:, :85]), "missing"),
         (lambda volume: zeroed(volume, np.s_[:, :, :90]), "missing"),
         (lambda volume: zeroed(volume, ...), "blank"),
