@@ -54,7 +54,7 @@ def inspect(head: Head) -> Inspection:
     if reason := _not_a_head(head, measures):
         return Inspection(not_a_head=reason)
     # Strong ghosts join the head's outline and swell it.
-    widest = 195 if head.is_picture else min(195, 1.05 * measures.head_length_mm)
+    widest = 195 if head.is_picture else np.clip(1.05 * measures.head_length_mm, 175, 195)
     if measures.ghosts > 0.22 or (measures.head_width_mm > widest and measures.solidity >= _SOLID):
         return Inspection(unreadable="The images have heavy ghosting or noise, as from motion.")
     if _lacks_bright_fluid(head, measures):
@@ -70,7 +70,8 @@ def _not_a_head(head: Head, measures: Measures) -> str | None:
     too_wide = head.air_share < 0.1 or measures.head_width_mm > 190
     too_small = measures.area_cm2 < (60 if np.ptp(head.heights) > 50 else 15)
     misshapen = not 0.7 < measures.head_length_mm / measures.head_width_mm < 2
-    if (too_wide and measures.solidity < _SOLID) or too_small or misshapen or measures.area_cm2 > 300:
+    ragged = measures.solidity < _SOLID or measures.darkest < 0.4
+    if (too_wide and ragged) or too_small or misshapen or measures.area_cm2 > 300:
         return "The images do not have the shape of a head."
     return None
 

@@ -86,7 +86,7 @@ def test_the_scanner_changes_neither_verdict_nor_side(change):
         (lambda volume: zeroed(volume, slice(19, None)), "short of the top"),
         (lambda volume: zeroed(volume, 15), "within the brain is blank"),
         (lambda volume: zeroed(volume, np.s_[15, 2:]), "blank or damaged"),
-        (lambda volume: scrambled(volume, 15), "blank or damaged"),
+        (lambda volume: scrambled(volume, 22), "blank or damaged"),
         (lambda volume: zeroed(volume, np.s_[:, :85]), "missing"),
         (lambda volume: zeroed(volume, np.s_[:, :, :90]), "missing"),
         (lambda volume: zeroed(volume, ...), "blank"),
