@@ -30,7 +30,7 @@ def zeroed(volume, where):
 
 def scrambled(volume, index):
     pixels = volume.pixels.copy()
-    pixels[index] = np.random.default_rng(0).uniform(0, 900, pixels.shape[1:])
+    pixels[index] = np.random.default_rng(0).uniform(0, 150, pixels.shape[1:])
     return replace(volume, pixels=pixels)
 
 

@@ -23,7 +23,7 @@ from dicom_cad.triage.thresholds import Thresholds
 FEATURES_VERSION = 1
 """Raise it whenever normalisation or the features change enough that a fitted model no longer suits them."""
 NOT_LOOKED_FOR = (
-    "lesions under about 15 mm",
+    "lesions under about 20 mm",
     "multiple sclerosis and other small white-matter lesions",
     "atrophy",
     "haemorrhage and acute infarcts that are not bright on T2",
