@@ -87,7 +87,9 @@ def _lacks_bright_fluid(head: Head, measures: Measures) -> bool:
 def measure(head: Head) -> Measures | None:
     """Medians over a few of the largest slices. None if they hold next to no brain."""
     areas = head.areas_cm2
-    large = np.flatnonzero(areas >= 0.8 * areas.max())
+    # One damaged slice can fill the frame, and must not speak for the whole stack.
+    largest = np.sort(areas)[-2] if np.count_nonzero(areas) > _KEY_SLICES else areas.max()
+    large = np.flatnonzero(areas >= 0.8 * largest)
     key = large[np.unique((np.linspace(0.3, 0.9, _KEY_SLICES) * len(large)).astype(int))]
     rows = [row for i in key if (row := _measure_slice(head.pixels[i], head.brain[i], head.depth[i]))]
     return Measures(*np.median(rows, axis=0).tolist()) if rows else None
