@@ -44,7 +44,7 @@ _CLASS_UID, _COMMAND_FIELD, _MESSAGE_ID, _DATA_SET_TYPE, _INSTANCE_UID = (
     0x1000,
 )
 _C_STORE_RQ, _C_ECHO_RQ, _NO_DATA_SET = b"\x01\x00", b"\x30\x00", b"\x01\x01"
-_P_DATA_TF = 4
+_A_ASSOCIATE_RQ, _P_DATA_TF = 1, 4
 _ANY_ID = b"\xfe\xff"
 
 Rejection = tuple[int, int, int]
@@ -52,8 +52,10 @@ Rejection = tuple[int, int, int]
 
 
 class Service(Protocol):
-    def admit(self, request: A_ASSOCIATE) -> list[PresentationContext] | Rejection:
-        """The contexts to support, or why not."""
+    def admit(self, request: A_ASSOCIATE) -> Rejection | None: ...
+
+    def contexts(self, request: A_ASSOCIATE) -> list[PresentationContext]:
+        """Those to support. They must follow from the request alone: the answer is remembered."""
 
     def begin(self, class_uid: str, instance_uid: bytes, syntax: UID) -> Callable[[memoryview], object]:
         """A data set is coming: gives the function that takes its fragments."""
@@ -104,7 +106,7 @@ REQUESTOR_HANDLERS: list[Any] = [(evt.EVT_CONN_OPEN, _tune_requestor), (evt.EVT_
 class _Socket(AssociationSocket):
     deadline = 0.0
     limit = MAX_REQUEST_BYTES
-    unread = b""
+    unread = last_sent = b""
     _buffer = memoryview(b"")
 
     def read(self, count: int) -> memoryview:
@@ -123,10 +125,11 @@ class _Socket(AssociationSocket):
         return self._buffer[:count]
 
     def recv(self, nr_bytes: int) -> bytearray:
-        unread, self.unread = self.unread, b""
+        unread, self.unread = self.unread[:nr_bytes], self.unread[nr_bytes:]
         return bytearray(unread or self.read(nr_bytes))
 
     def send(self, bytestream: bytes) -> None:
+        self.last_sent = bytestream
         super().send(bytestream)
         if self.socket is not None:
             _acknowledge_quickly(self.socket)
@@ -235,7 +238,21 @@ def _response(class_uid: str, instance_uid_length: int, status: int, comment: st
     return encode(message.command_set, True, True) or b""
 
 
+@dataclass(frozen=True)
+class _Negotiated:
+    request: A_ASSOCIATE
+    accepted: dict[int, PresentationContext]
+    answer: bytes
+
+
+# A sender makes the same request each time, and negotiating its 128 contexts costs as much as 15 images.
+_NEGOTIATED: dict[bytes, _Negotiated] = {}
+_MOST_REMEMBERED = 128
+
+
 class Reactor:
+    _request = b""
+
     def __init__(self, ae: AE, connection: socket.socket, address: Any, service: Service) -> None:
         self._service = service
         self._association = association = Association(ae, "acceptor")
@@ -260,6 +277,8 @@ class Reactor:
             header = self._socket.read(6)
             if header[0] == _P_DATA_TF and self._association.is_established:
                 messages.take_pdu(self._socket.read(int.from_bytes(header[2:])))
+            elif header[0] == _A_ASSOCIATE_RQ and not self._request:
+                self._take_request(bytes(header))
             else:
                 self._socket.unread = bytes(header)
                 provider._read_pdu_data()
@@ -273,18 +292,40 @@ class Reactor:
             if not provider.to_user_queue.empty():
                 self._control(provider.to_user_queue.get())
 
-    def _control(self, primitive: object) -> None:
+    def _take_request(self, header: bytes) -> None:
+        self._request = header + self._socket.read(int.from_bytes(header[2:]))
+        if known := _NEGOTIATED.get(self._request):
+            self._provider.state_machine.transition("Sta3")
+            self._associate(known.request, known)
+        else:
+            self._socket.unread = self._request
+            self._provider._read_pdu_data()
+
+    def _associate(self, request: A_ASSOCIATE, known: _Negotiated | None = None) -> None:
         association = self._association
+        association.requestor.primitive = request
+        if rejection := self._service.admit(request):
+            association.acse.send_reject(*rejection)
+            return
+        # Some senders count the PDU's header in the agreed length, and some do not.
+        self._socket.limit = MAX_PDU_BYTES + 6
+        if known:
+            association._accepted_cx, association.is_established = known.accepted, True
+            self._provider.state_machine.transition("Sta6")
+            self._socket.send(known.answer)
+            return
+        association.acceptor.supported_contexts = self._service.contexts(request)
+        association.acse.negotiate_association()
+        if association.is_established:
+            if len(_NEGOTIATED) >= _MOST_REMEMBERED:
+                _NEGOTIATED.clear()
+            _NEGOTIATED[self._request] = _Negotiated(
+                request, association._accepted_cx, self._socket.last_sent
+            )
+
+    def _control(self, primitive: object) -> None:
         if isinstance(primitive, A_ASSOCIATE):
-            association.requestor.primitive = primitive
-            answer = self._service.admit(primitive)
-            if isinstance(answer, tuple):
-                association.acse.send_reject(*answer)
-            else:
-                # Some senders count the PDU's header in the agreed length, and some do not.
-                self._socket.limit = MAX_PDU_BYTES + 6
-                association.acceptor.supported_contexts = answer
-                association.acse.negotiate_association()
+            self._associate(primitive)
         elif isinstance(primitive, A_RELEASE):
-            association.acse.send_release(is_response=True)
+            self._association.acse.send_release(is_response=True)
             self._service.released()

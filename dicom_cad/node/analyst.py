@@ -190,5 +190,5 @@ def the_analyst(spool: Spool, model: Path | None, library: Path | None) -> Analy
     gc.freeze()
     if sys.platform != "win32":
         # Receiving comes first: a scanner is waiting on it.
-        os.nice(5)
+        os.nice(10)
     return analyst

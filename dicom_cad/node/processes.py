@@ -76,6 +76,12 @@ def _tell(process: subprocess.Popen[bytes], message: bytes) -> None:
         process.stdin.flush()
 
 
+def leave_out_decoders() -> None:
+    """pydicom loads every decoder that it finds, 35 MB of them. Only supervised children may use one."""
+    for module in ("gdcm", "jpeg_ls", "pylibjpeg", "openjpeg", "rle"):
+        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+
+
 def attach(name: str) -> tuple[Settings, threading.Event]:
     """A child's first call. Gives the settings, and an event that is set when it should finish and exit."""
     start_logging(name)

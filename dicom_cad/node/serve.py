@@ -16,7 +16,7 @@ from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.isolation import Child
 from dicom_cad.node import data_dir, database
 from dicom_cad.node.logs import log, start_logging
-from dicom_cad.node.processes import Supervised
+from dicom_cad.node.processes import Supervised, leave_out_decoders
 from dicom_cad.node.settings import Settings
 
 ASSOCIATION_DRAIN_SECONDS = 20
@@ -26,6 +26,7 @@ CHILD_DRAIN_SECONDS = 35
 def serve(settings: Settings, others: Mapping[str, str]) -> None:
     """Returns after SIGTERM or Ctrl-C. `others` names further modules to run as supervised processes."""
     start_logging("listener")
+    leave_out_decoders()
     stop = threading.Event()
     for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
         if number := getattr(signal, name, None):

@@ -43,7 +43,7 @@ class StorageService:
         self._connections, self._connection = connections, connection
         self._address, self._secure = address, secure
 
-    def admit(self, request: A_ASSOCIATE) -> list[PresentationContext] | Rejection:
+    def admit(self, request: A_ASSOCIATE) -> Rejection | None:
         title, ours = request.calling_ae_title.strip(), self._settings.ae_title
         sender = self._identify(title)
         if isinstance(sender, str):
@@ -58,6 +58,9 @@ class StorageService:
             return self._refuse(title, LIMIT_EXCEEDED, "max_associations is reached: it may try again")
         metrics.ASSOCIATIONS.labels("accepted").inc()
         self._visit = self._intake.visit(sender)
+        return None
+
+    def contexts(self, request: A_ASSOCIATE) -> list[PresentationContext]:
         return supported_among(request.presentation_context_definition_list)
 
     def _identify(self, title: str) -> Sender | str:

@@ -190,6 +190,7 @@ def _every(seconds: float, task: Callable[[], None], first_after: float | None =
 
 if __name__ == "__main__":
     settings, stop = processes.attach("worker")
+    processes.leave_out_decoders()
     Worker(settings).run(stop)
     # DBOS's threads would keep the process; whatever they hold is recovered at the next start.
     os._exit(0)

@@ -4,6 +4,7 @@ Each workflow is one step that reads its state from our tables. So its shape nev
 version of the package can finish what this one began.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -72,6 +73,10 @@ class Workflows:
         return workflow
 
     def launch(self) -> None:
+        # DBOS looks each second for delays and timeouts, which we never use: a third of an idle node's work.
+        # It has no setting for that. If a later version moves the constant, only this saving is lost.
+        if commands := sys.modules.get("dbos._workflow_commands"):
+            vars(commands)["_BACKGROUND_JOBS_INTERVAL_SEC"] = 30.0
         DBOS.launch()
         DBOS.register_queue(_LOOKS, worker_concurrency=self._at_once, polling_interval_sec=_POLL_SECONDS)
         DBOS.register_queue(_DELIVERIES, polling_interval_sec=_POLL_SECONDS)

@@ -36,6 +36,7 @@ def test_the_called_title_is_checked(node):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="needs a second loopback address")
 def test_the_right_title_from_another_address_is_refused(node):
+    assert echoes(node.port)  # The very same request, whose negotiation the node remembers.
     assert associate(node.port, bind_address=("127.0.0.2", 0)).is_rejected
 
 
