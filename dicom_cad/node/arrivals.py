@@ -79,8 +79,12 @@ def note_images(
         **(searchable(shown) if shown and not row.revision else {}),
         **({} if row.revision else {"verdict": None, "reason": "", "examined": ""}),
     )
-    if shown is not None and sender.destination and row.look_back_until < now:
+    if shown is not None and sender.destination and not _is_being_moved(row, now):
         insert_if_new(connection, routes, series_key=row.key, destination=sender.destination)
+
+
+def _is_being_moved(row: sa.Row[Any], now: float) -> bool:
+    return bool(row.moved and now <= row.look_back_until)
 
 
 def note_skipped(
@@ -102,12 +106,13 @@ def restart_quiet_periods(connection: sa.Connection, quiet_seconds: float) -> No
 
 
 def expect_look_back(
-    connection: sa.Connection, series_uid: str, sender: str, destination: str | None
+    connection: sa.Connection, series_uid: str, sender: str, destination: str | None, *, moved: bool
 ) -> None:
     """Call it before fetching a series: it is analysed whatever its age, and goes to `destination` alone."""
     row, now = _locked_or_new(connection, series_uid, sender), time.time()
     # A series that already has its result needs a look too, if that result is now to be sent.
     due = {"due_at": now} if destination and row.revision and not row.due_at else {}
-    change_series(connection, row.key, look_back_until=now + LOOK_BACK_SECONDS, **due)
+    moved = moved or _is_being_moved(row, now)
+    change_series(connection, row.key, look_back_until=now + LOOK_BACK_SECONDS, moved=moved, **due)
     if destination:
         insert_if_new(connection, routes, series_key=row.key, destination=destination)

@@ -164,7 +164,7 @@ class LookBack:
         to_try = sample.uid if sample and not sample.header and count > 1 else None
         if self._options.dry_run:
             return Outcome.WOULD_FETCH, "One image would be fetched first, to tell." if to_try else ""
-        self._expect(listed)
+        self._expect(listed, moved=archive.moves)
         if to_try and (reason := self._try(archive, listed, to_try)):
             return self._note(listed, count, reason)
         self._fetch(archive, listed, count)
@@ -222,13 +222,13 @@ class LookBack:
         ):
             return None
         if self._destination and not self._options.dry_run:
-            self._expect(listed)
+            self._expect(listed, moved=False)
             self._intake.doorbell.ring()
         return Outcome.ALREADY_HERE, ""
 
-    def _expect(self, listed: Listed) -> None:
+    def _expect(self, listed: Listed, *, moved: bool) -> None:
         with self._engine.begin() as connection:
-            expect_look_back(connection, listed.series_uid, self._peer.name, self._destination)
+            expect_look_back(connection, listed.series_uid, self._peer.name, self._destination, moved=moved)
             detail = {"peer": self._peer.name, "send_to": self._destination}
             audit.record(connection, "asked for", ACTOR, key_of(listed.series_uid), **detail)
 

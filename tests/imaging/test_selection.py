@@ -9,6 +9,7 @@ from pydicom.uid import CTImageStorage
 
 from dicom_cad.imaging.dicom_file import read_header
 from dicom_cad.imaging.selection import skip_reason
+from dicom_cad.imaging.series import read_object
 from tests.imaging.samples import NAME, edit, encoded, ramp, series
 
 CORONAL, SAGITTAL = [1, 0, 0, 0, 0, -1], [0, 1, 0, 0, 0, -1]
@@ -107,6 +108,13 @@ def test_enhanced_timing_comes_from_the_functional_groups():
     assert skip_reason(dataset) is None
     dataset.SharedFunctionalGroupsSequence[0].MRModifierSequence[0].InversionRecovery = "YES"
     assert "inversion" in skip_reason(dcmread(io.BytesIO(encoded(dataset))))
+
+
+def test_an_enhanced_file_that_is_cut_before_its_echo_time_is_damaged_and_not_skipped():
+    (dataset,) = series(enhanced=True)
+    unnamed = encoded(dataset).replace(b"T2", b"XX").replace(b"t2", b"xx")
+    cuts = [read_object(io.BytesIO(unnamed[:size])) for size in range(140, len(unnamed) - 1, 37)]
+    assert all(found.damage and not found.skipped for found in cuts)
 
 
 def test_any_plane_waives_all_but_being_an_mr_image():

@@ -19,11 +19,12 @@ from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.attributes import Attributes
 from dicom_cad.node import data_dir, database
 from dicom_cad.node.application_entity import PeerError
+from dicom_cad.node.arrivals import Sender, expect_look_back, note_images
 from dicom_cad.node.pull import STRAGGLER_SECONDS, LookBack, Options, archive_named
 from dicom_cad.node.pull_search import Wanted
 from dicom_cad.node.settings import load_settings
 from dicom_cad.node.spool import Spool, key_of
-from dicom_cad.node.tables import events
+from dicom_cad.node.tables import events, routes
 from dicom_cad.simulator.head import Lesion, make_head
 from dicom_cad.simulator.study import StudyOptions, make_series, make_study, write_datasets
 from tests.needs import free_port, program
@@ -159,6 +160,14 @@ def test_an_archive_that_tells_no_physics_gives_one_image_of_each_decoy(site, st
         "already here",
         "passed over",
     }
+
+
+@pytest.mark.parametrize(("method", "routed"), [("get", ["SCANNER"]), ("move", [])])
+def test_a_series_pushed_during_its_look_back_by_c_get_gets_its_result(stopped, method, routed):
+    with database.connect(stopped).begin() as connection:
+        expect_look_back(connection, "1.2.3", "ORTHANC", None, moved=method == "move")
+        note_images(connection, "1.2.3", Sender("SCANNER", "127.0.0.1", "SCANNER"), 30, shown={})
+        assert connection.scalars(sa.select(routes.c.destination)).all() == routed
 
 
 def test_a_run_that_broke_off_resumes(stopped, studies, monkeypatch):

@@ -63,6 +63,7 @@ def upgrade() -> None:
         sa.Column("generation", sa.Integer(), nullable=False),
         sa.Column("examined", sa.Text(), nullable=False),
         sa.Column("look_back_until", sa.Double(), nullable=False),
+        sa.Column("moved", sa.Boolean(), nullable=False),
         sa.Column("has_images", sa.Boolean(), nullable=False),
         sa.Column("keep", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
