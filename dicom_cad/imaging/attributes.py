@@ -7,7 +7,7 @@ faster than pydicom's conversion and validation, which matters in the listener.
 import math
 import struct
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from io import BytesIO
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ UNDEFINED_LENGTH = 0xFFFFFFFF
 ITEM_TAGS = {True: b"\xfe\xff\x00\xe0", False: b"\xff\xfe\xe0\x00"}
 """By whether the encoding is little endian."""
 
+_LONGEST_REMEMBERED = 256
 _BINARY = {"US": "H", "SS": "h", "UL": "L", "SL": "l", "FL": "f", "FD": "d"}
 
 # Group, start of the private creator, element and VR, from the vendors' conformance statements.
@@ -70,7 +71,8 @@ class Attributes:
         if not only:
             return cls(_elements(dataset))
         tags = (_standard(keyword)[0] for keyword in only)
-        return cls({tag: dataset.get_item(tag, keep_deferred=True) for tag in tags if tag in dataset})
+        found = ((tag, dataset.get_item(tag, keep_deferred=True)) for tag in tags)
+        return cls({tag: element for tag, element in found if element is not None})
 
     def frames(self) -> list["Attributes"]:
         """One for each frame, with its functional groups laid over the object's own values."""
@@ -102,16 +104,9 @@ class Attributes:
             vr = element.VR or vr
         elif vr == "US or SS":
             vr = "SS" if self.integer("PixelRepresentation") else "US"
-        try:
-            if isinstance(element.value, bytes) and (code := _BINARY.get(vr[:2])):
-                order = "<" if getattr(element, "is_little_endian", True) else ">"
-                numbers = tuple(float(n) for (n,) in struct.iter_unpack(order + code, element.value))
-            else:
-                # Some consoles write the decimal comma of their locale.
-                numbers = tuple(map(float, _text(element).replace(",", ".").split("\\")))
-        except (ValueError, struct.error):
-            return ()
-        return numbers if all(map(math.isfinite, numbers)) else ()
+        value = element.value if isinstance(element.value, bytes) else _text(element)
+        parse = _numbers if len(value) > _LONGEST_REMEMBERED else _remembered_numbers
+        return parse(value, vr, getattr(element, "is_little_endian", True))
 
     def number(self, *keywords: str) -> float | None:
         """The first value of the first of these attributes that has one."""
@@ -153,6 +148,23 @@ def items(element: DataElement | RawDataElement | None) -> Iterator[Elements]:
                 yield {int(found.tag): found for found in data_element_generator(content, implicit, little)}
             except (OSError, EOFError, ValueError, LookupError, TypeError, struct.error, RecursionError):
                 return
+
+
+def _numbers(value: bytes | str, vr: str, little: bool) -> tuple[float, ...]:
+    try:
+        if isinstance(value, bytes) and (code := _BINARY.get(vr[:2])):
+            numbers = tuple(float(n) for (n,) in struct.iter_unpack("><"[little] + code, value))
+        else:
+            text = value.decode("latin-1").strip(" \0") if isinstance(value, bytes) else value
+            # Some consoles write the decimal comma of their locale.
+            numbers = tuple(map(float, text.replace(",", ".").split("\\")))
+    except (ValueError, struct.error):
+        return ()
+    return numbers if all(map(math.isfinite, numbers)) else ()
+
+
+# The images of a series share most of their values.
+_remembered_numbers = lru_cache(maxsize=1024)(_numbers)
 
 
 @cache

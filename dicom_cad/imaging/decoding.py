@@ -27,15 +27,15 @@ _END_OF_IMAGE = b"\xff\xd9"
 
 
 def transfer_syntax(header: Dataset) -> str:
-    meta = getattr(header, "file_meta", Dataset())
-    return Attributes.of(meta).text("TransferSyntaxUID") or uid.ExplicitVRLittleEndian
+    meta = getattr(header, "file_meta", None)
+    return (Attributes.of(meta).text("TransferSyntaxUID") if meta else "") or uid.ExplicitVRLittleEndian
 
 
 def decode_pixels(source: Source | DicomFile) -> NDArray[Any]:
     """(frames, rows, columns). The caller has checked the header against the limits."""
     if isinstance(source, DicomFile):
         stored = source.pixel_element()
-        return _decode(source.header, stored.tag, stored.VR, stored.value)
+        return _decode(transfer_syntax(source.header), source.values, stored.tag, stored.VR, stored.value)
     if not isinstance(source, Dataset):
         with open_dicom(source) as file:
             return decode_pixels(file)
@@ -43,13 +43,12 @@ def decode_pixels(source: Source | DicomFile) -> NDArray[Any]:
     for tag in _PIXEL_KEYWORDS:
         if tag in source:
             element = source.get_item(tag)
-            return _decode(source, tag, element.VR, element.value)
+            return _decode(transfer_syntax(source), Attributes.of(source), tag, element.VR, element.value)
     raise DicomCadError("it has no pixels")
 
 
-def _pixel_options(header: Dataset) -> dict[str, Any]:
+def _pixel_options(values: Attributes) -> dict[str, Any]:
     """As pydicom's `as_pixel_options` for a grey image, but with defaults for what a header may lack."""
-    values = Attributes.of(header)
     return {
         "number_of_frames": values.integer("NumberOfFrames") or 1,
         "rows": values.integer("Rows"),
@@ -62,13 +61,13 @@ def _pixel_options(header: Dataset) -> dict[str, Any]:
     }
 
 
-def _decode(header: Dataset, tag: int, vr: str | None, content: Any) -> NDArray[Any]:
+def _decode(syntax: str, values: Attributes, tag: int, vr: str | None, content: Any) -> NDArray[Any]:
     try:
-        decoder = get_decoder(transfer_syntax(header))
+        decoder = get_decoder(syntax)
     except (NotImplementedError, ValueError):
         raise DicomCadError("its transfer syntax is not supported") from None
     try:
-        options = _pixel_options(header)
+        options = _pixel_options(values)
         options.update(pixel_keyword=_PIXEL_KEYWORDS[tag], pixel_vr=vr or "OW")
         shape = options["number_of_frames"], options["rows"], options["columns"]
         if decoder.is_native:

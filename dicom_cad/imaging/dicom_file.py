@@ -24,6 +24,7 @@ from pydicom.uid import (
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging import limits
 from dicom_cad.imaging.attributes import ITEM_TAGS, UNDEFINED_LENGTH, Attributes, Elements, items
+from dicom_cad.imaging.header_parser import parse_elements, parse_header
 
 PIXEL_TAGS = frozenset({0x7FE00008, 0x7FE00009, 0x7FE00010})
 _PIXEL_DATA = {True: b"\xe0\x7f\x10\x00", False: b"\x7f\xe0\x00\x10"}
@@ -98,7 +99,8 @@ class DicomFile:
             del self.header[last.tag]
         if not self.header:
             raise DicomCadError(_CUT_SHORT)
-        _check_nesting(Attributes.of(self.header).elements, limits.MAX_NESTING, self._little)
+        self.values = Attributes.of(self.header)
+        _check_nesting(self.values.elements, limits.MAX_NESTING, self._little)
 
     def pixel_element(self) -> RawDataElement:
         if self._size > limits.MAX_FILE_BYTES:
@@ -133,8 +135,7 @@ class DicomFile:
         start = self._stream.read(_FIRST_READ)
         buffer = BytesIO(start)
         buffer.seek(132 if start[128:132] == b"DICM" else 4 if start[:4] == b"DICM" else 0)
-        elements = data_element_generator(buffer, False, True, lambda tag, _vr, _length: tag >> 16 != 2)
-        meta = FileMetaDataset({element.tag: element for element in elements})
+        meta = FileMetaDataset(parse_elements(buffer, False, True, _past_meta))
         self._start = buffer.tell()
         return meta
 
@@ -160,7 +161,7 @@ class DicomFile:
             if whole or size == limits.MAX_HEADER_BYTES or _PIXEL_DATA[self._little] in content:
                 buffer = BytesIO(content)
                 try:
-                    header = read_dataset(buffer, implicit, self._little, stop_when=self._at_pixels)
+                    header = parse_header(buffer, implicit, self._little, self._at_pixels)
                 except Exception:
                     if whole or buffer.tell() < len(content):
                         raise
@@ -183,12 +184,17 @@ class DicomFile:
         return False
 
 
+def _past_meta(tag: int, _vr: str | None, _length: int) -> bool:
+    return tag >> 16 != 2
+
+
 def _check_nesting(elements: Elements, allowed: int, little: bool) -> None:
+    item_tag = ITEM_TAGS[little]
     for element in elements.values():
-        if isinstance(element, RawDataElement):
+        if type(element) is RawDataElement:
             # Each level needs an item, so most sequences need not be parsed to be cleared.
-            value = element.value or b""
-            if value[:4] != ITEM_TAGS[little] or value.count(ITEM_TAGS[little]) <= allowed:
+            value = element.value
+            if not value or value[:4] != item_tag or value.count(item_tag) <= allowed:
                 continue
         for item in items(element):
             if not allowed:

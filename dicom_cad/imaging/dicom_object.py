@@ -103,7 +103,10 @@ def read_object(
     try:
         with ExitStack() as opened:
             file = source if isinstance(source, Dataset) else opened.enter_context(open_dicom(source))
-            found = _describe(_without_pixels(file) if isinstance(file, Dataset) else file.header, any_plane)
+            if isinstance(file, Dataset):
+                found = _describe(header := _without_pixels(file), Attributes.of(header), any_plane)
+            else:
+                found = _describe(file.header, file.values, any_plane)
             if found.wants_pixels and (decode(found) if callable(decode) else decode):
                 found = replace(found, pixels=decode_pixels(file))
     except DicomCadError as error:
@@ -125,8 +128,7 @@ def _without_pixels(dataset: Dataset) -> Dataset:
     return header
 
 
-def _describe(header: Dataset, any_plane: bool) -> DicomObject:
-    values = Attributes.of(header)
+def _describe(header: Dataset, values: Attributes, any_plane: bool) -> DicomObject:
     series_uid = values.text("SeriesInstanceUID")
     if not series_uid and "Rows" not in header and storage_class(header) in ("", *MR_CLASSES):
         raise DicomCadError("its header is cut short or damaged")
@@ -138,7 +140,7 @@ def _describe(header: Dataset, any_plane: bool) -> DicomObject:
     reasons = [None if any_plane else frame_skip_reason(frame) for frame in frames]
     if all(reasons):
         return known(tally=tally, skipped=reasons[0])
-    if damage := over_limit(header):
+    if damage := over_limit(values):
         return known(tally=tally, damage=damage)
     if len(frames) != (values.integer("NumberOfFrames") or 1):
         return known(tally=tally, damage="it does not give the geometry of each of its frames")

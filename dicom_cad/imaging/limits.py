@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pydicom import Dataset
+    from dicom_cad.imaging.attributes import Attributes
 
 MIB = 1 << 20
 
@@ -36,11 +36,8 @@ def size_over_limit(slices: int, rows: int, columns: int) -> str | None:
     return None
 
 
-def over_limit(header: "Dataset") -> str | None:
+def over_limit(values: "Attributes") -> str | None:
     """Why an object's pixels will not be decoded, from its header alone."""
-    from dicom_cad.imaging.attributes import Attributes
-
-    values = Attributes.of(header)
     frames, rows, columns, samples, bits = (
         max(values.integer(keyword) or 1, 1)
         for keyword in ("NumberOfFrames", "Rows", "Columns", "SamplesPerPixel", "BitsAllocated")

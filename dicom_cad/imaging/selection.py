@@ -142,7 +142,11 @@ def _other_contrast(values: Attributes, words: frozenset[str]) -> str | None:
             return f"TR is {repetition:.0f} ms" + (f" and TE {echo:.0f} ms" if echo else "")
     if echo is None:
         named_t2 = "T2" in declared or "T2" in image_type or ("T2" in words and "T1" not in words)
-        return None if named_t2 or _lacks_its_groups(values) else "it has no valid echo time, and nothing else says T2"
+        return (
+            None
+            if named_t2 or _lacks_its_groups(values)
+            else "it has no valid echo time, and nothing else says T2"
+        )
     if echo < MIN_T2_ECHO_MS and repetition is None:
         return f"TE is {echo:.0f} ms"
     if echo > _MAX_2D_ECHO_MS and values.text("MRAcquisitionType") == "2D":

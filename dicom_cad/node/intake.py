@@ -14,7 +14,7 @@ from pydicom import Dataset
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging import limits
 from dicom_cad.imaging.attributes import Attributes
-from dicom_cad.imaging.dicom_file import open_dicom, read_header
+from dicom_cad.imaging.dicom_file import open_dicom
 from dicom_cad.imaging.selection import skip_reason
 from dicom_cad.node import audit, metrics
 from dicom_cad.node.arrivals import NOTE_SECONDS, Sender, note_images, note_skipped
@@ -149,10 +149,10 @@ class Visit:
         if self._is_keeping:
             upload.part.start_flushing()
         self._is_keeping = False
-        header = read_header(upload.file)
-        if is_own_object(header):
+        with open_dicom(upload.file) as file:
+            header, values = file.header, file.values
+        if is_own_object(values):
             return header, "own"
-        values = Attributes.of(header)
         series_uid, instance_uid = _uid(values, "SeriesInstanceUID"), _uid(values, "SOPInstanceUID")
         if series_uid not in self._series and len(self._series) >= _MAX_OPEN_SERIES:
             self.end(released=False)
@@ -166,7 +166,7 @@ class Visit:
             return header, "skipped"
         if upload.size > limits.MAX_FILE_BYTES:
             raise Refused(Status.OVER_LIMIT, _TOO_LARGE)
-        if reason := limits.over_limit(header):
+        if reason := limits.over_limit(values):
             raise Refused(Status.OVER_LIMIT, reason)
         self._write(upload, series_uid, name, tally)
         self._note(header, series_uid, tally)

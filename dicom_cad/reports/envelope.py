@@ -2,28 +2,21 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from functools import cache
 from typing import Any
 
 from highdicom.coding_schemes import CodingSchemeIdentificationItem
-from highdicom.sr import (
-    ComprehensiveSR,
-    ContainerContentItem,
-    ContentSequence,
-    DeviceObserverIdentifyingAttributes,
-    ObservationContext,
-    ObserverContext,
-)
-from pydicom import DataElement, Dataset
+from highdicom.sr import ComprehensiveSR, ContainerContentItem, ContentSequence
+from pydicom import DataElement, Dataset, FileMetaDataset
 from pydicom.config import IGNORE
-from pydicom.sr.codedict import codes
-from pydicom.sr.coding import Code
 from pydicom.uid import UID, MRImageStorage
 
 from dicom_cad import __version__
 from dicom_cad.imaging.patient import decoded_text
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.reports import wording
-from dicom_cad.reports.codes import PRIVATE_SCHEME
+from dicom_cad.reports.codes import PRIVATE_SCHEME, REPORT_TITLE
 from dicom_cad.reports.identity import (
     MANUFACTURER,
     MODEL_NAME,
@@ -33,10 +26,22 @@ from dicom_cad.reports.identity import (
 )
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.reports.source import REQUIRED, copy_identity, filed_headers
-from dicom_cad.reports.variants import mark_explicit
+from dicom_cad.reports.variants import mark_explicit, prototype, variant
 from dicom_cad.triage.assessment import Assessment
 
 _SERIES_NUMBERS = {Kind.REPORT: 9001, Kind.MEASUREMENTS: 9002, Kind.KEY_IMAGE: 9003}
+_SHARED: dict[str, Any] = {
+    "instance_number": 1,
+    "manufacturer": MANUFACTURER,
+    "manufacturer_model_name": MODEL_NAME,
+    "software_versions": __version__,
+}
+_OWN = {
+    "series_instance_uid": "SeriesInstanceUID",
+    "sop_instance_uid": "SOPInstanceUID",
+    "series_number": "SeriesNumber",
+    "series_description": "SeriesDescription",
+}
 
 
 class Envelope:
@@ -59,11 +64,8 @@ class Envelope:
             "series_instance_uid": self.uid("series"),
             "sop_instance_uid": self.uid("instance"),
             "series_number": _SERIES_NUMBERS[kind] + 10 * (options.revision - 1),
-            "instance_number": 1,
             "series_description": wording.series_description(kind, scan, assessment, options),
-            "manufacturer": MANUFACTURER,
-            "manufacturer_model_name": MODEL_NAME,
-            "software_versions": __version__,
+            **_SHARED,
         }
         """For the constructor of a highdicom SOP class."""
 
@@ -83,16 +85,12 @@ class Envelope:
 
     def document(self, root: Dataset, evidence: Sequence[tuple[str, str]]) -> Dataset:
         """An SR with this content, and these (class, instance) UIDs of the source series as evidence."""
-        # The constructor copies its content and searches it three times, so the tree is attached afterwards.
-        bare_root = ContainerContentItem(root.ConceptNameCodeSequence[0], is_content_continuous=False)
-        bare_root.ContentSequence = ContentSequence()
-        scheme = CodingSchemeIdentificationItem(PRIVATE_SCHEME, name="dicom_cad report concepts")
-        instance = ComprehensiveSR(
-            [self._nobody()], bare_root, is_complete=True, coding_schemes=[scheme], **self.arguments
-        )
-        result = self.seal(instance)
-        result.update({element.tag: element for element in root})
-        del result.CurrentRequestedProcedureEvidenceSequence
+        blank, meta = _blank_document()
+        result = variant(blank, **{keyword: self.arguments[name] for name, keyword in _OWN.items()})
+        result.file_meta, result.preamble = deepcopy(meta), bytes(128)
+        result.file_meta.MediaStorageSOPInstanceUID = result.SOPInstanceUID
+        result = self.seal(result)
+        result.update(dict(root.items()))
         if evidence:
             study = decoded_text(result, "StudyInstanceUID")
             result.CurrentRequestedProcedureEvidenceSequence = references(
@@ -100,27 +98,21 @@ class Envelope:
             )
         return mark_explicit(result)
 
-    def _nobody(self) -> Dataset:
-        image = Dataset()
-        for keyword in REQUIRED:
-            setattr(image, keyword, None)
-        image.SOPClassUID = MRImageStorage
-        image.StudyInstanceUID = image.SeriesInstanceUID = image.SOPInstanceUID = self.uid()
-        return image
 
-
-def container(
-    name: Code, items: Iterable[Dataset], template: str | None = None, relationship: str | None = "CONTAINS"
-) -> Dataset:
-    """Never CONTINUOUS, which viewers show as run-on text."""
-    item = ContainerContentItem(name, False, template, relationship)
-    item.add_new("ContentSequence", "SQ", list(items))
-    return mark_explicit(item)
-
-
-def observer() -> ObservationContext:
-    device = DeviceObserverIdentifyingAttributes(derive_uid("device"), name=MODEL_NAME)
-    return ObservationContext(observer_device_context=ObserverContext(codes.DCM.Device, device))
+@cache
+def _blank_document() -> tuple[Dataset, FileMetaDataset]:
+    """What all our SRs share. highdicom's constructor would take a third of the time of each."""
+    uid, nobody = derive_uid(), Dataset()
+    for keyword in REQUIRED:
+        setattr(nobody, keyword, None)
+    nobody.SOPClassUID = MRImageStorage
+    nobody.StudyInstanceUID = nobody.SeriesInstanceUID = nobody.SOPInstanceUID = uid
+    root = ContainerContentItem(REPORT_TITLE)
+    root.ContentSequence = ContentSequence()
+    scheme = CodingSchemeIdentificationItem(PRIVATE_SCHEME, name="dicom_cad report concepts")
+    blank = ComprehensiveSR([nobody], root, uid, 1, uid, is_complete=True, coding_schemes=[scheme], **_SHARED)
+    del blank.CurrentRequestedProcedureEvidenceSequence
+    return prototype(blank), blank.file_meta
 
 
 def references(study_uid: str, series_uid: str, instances: Iterable[tuple[str, str]]) -> list[Dataset]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from pydicom import Dataset
 from pydicom.uid import UID
 
+from dicom_cad.imaging.attributes import Attributes
 from dicom_cad.imaging.patient import decoded_text
 
 MANUFACTURER = "dicom_cad"
@@ -57,9 +58,9 @@ def derive_uid(*parts: object) -> UID:
     return UID(f"2.25.{int(digest(*parts)[:32], 16) & ~_MARK_MASK | _MARK}")
 
 
-def is_own_object(header: Dataset) -> bool:
+def is_own_object(values: Attributes) -> bool:
     """Either sign is enough: an anonymiser replaces the UID, and a PACS may coerce the equipment."""
-    if decoded_text(header, "ManufacturerModelName") == MODEL_NAME:
+    if values.text("ManufacturerModelName") == MODEL_NAME:
         return True
-    uuid = re.fullmatch(r"2\.25\.([0-9]{39})", decoded_text(header, "SOPInstanceUID"))
+    uuid = re.fullmatch(r"2\.25\.([0-9]{39})", values.text("SOPInstanceUID"))
     return uuid is not None and int(uuid[1]) & _MARK_MASK == _MARK

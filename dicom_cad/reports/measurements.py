@@ -1,21 +1,18 @@
 """The TID 1500 Imaging Measurement Report, whose outlines a viewer draws on the source images."""
 
 from collections.abc import Iterator
+from functools import cache, lru_cache
 
 import numpy as np
 from highdicom.sr import (
     AlgorithmIdentification,
-    CodeContentItem,
     ImageRegion,
     LanguageOfContentItemAndDescendants,
-    NumContentItem,
     SourceImageForRegion,
-    TextContentItem,
     TrackingIdentifier,
 )
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
-from pydicom.sr.coding import Code
 from pydicom.uid import MRImageStorage
 
 from dicom_cad.imaging.scan import Scan
@@ -33,11 +30,14 @@ from dicom_cad.reports.codes import (
     PROCEDURE,
     QUALITATIVE_EVALUATIONS,
 )
-from dicom_cad.reports.envelope import Envelope, container, instance_reference, observer
+from dicom_cad.reports.envelope import Envelope, instance_reference
+from dicom_cad.reports.identity import derive_uid
+from dicom_cad.reports.items import code_item, container, number_item, observer, text_item
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.reports.variants import prototype, variant
 from dicom_cad.triage.assessment import Assessment, Outline, Region
 
+_GROUP = codes.DCM.MeasurementGroup
 _REPEATED_HEADINGS = ("Conclusion", "Notice", "Revision", "Series assessed")
 
 
@@ -51,14 +51,12 @@ def build_measurements(scan: Scan, assessment: Assessment, options: Options) -> 
     by_region = [list(maker.groups(number, region)) for number, region in enumerate(assessment.regions, 1)]
     # A viewer opens on the first group and steps through the rest, so every region's best view comes first.
     groups = [best for best, *_ in by_region] + [group for _, *others in by_region for group in others]
-    name, version, parameters = map(to_ascii, wording.algorithm(assessment).values())
+    language, algorithm = _fixed_items(*map(to_ascii, wording.algorithm(assessment).values()))
     content = [
-        *LanguageOfContentItemAndDescendants(ENGLISH),
+        *map(variant, language),
         *observer(),
-        CodeContentItem(codes.DCM.ProcedureReported, PROCEDURE, "HAS CONCEPT MOD"),
-        container(
-            codes.DCM.ImagingMeasurements, [*AlgorithmIdentification(name, version, [parameters]), *groups]
-        ),
+        code_item(codes.DCM.ProcedureReported, PROCEDURE, "HAS CONCEPT MOD"),
+        container(codes.DCM.ImagingMeasurements, [*map(variant, algorithm), *groups]),
         _evaluations(scan, assessment, envelope),
     ]
     root = container(codes.DCM.ImagingMeasurementReport, content, template="1500", relationship=None)
@@ -75,31 +73,41 @@ def _can_be_told_apart(volume: Volume) -> bool:
     return len(names) == len(volume.pixels)
 
 
+@lru_cache(maxsize=8)
+def _fixed_items(name: str, version: str, parameters: str) -> tuple[list[Dataset], list[Dataset]]:
+    """The language, and the algorithm."""
+    language = LanguageOfContentItemAndDescendants(ENGLISH)
+    algorithm = AlgorithmIdentification(name, version, [parameters])
+    return list(map(prototype, language)), list(map(prototype, algorithm))
+
+
+@cache
+def _group_prototypes() -> list[Dataset]:
+    source = SourceImageForRegion(MRImageStorage, derive_uid())
+    outline = ImageRegion("POLYLINE", np.zeros((2, 2)), source)
+    return list(map(prototype, (source, outline, *TrackingIdentifier(derive_uid(), "Region"))))
+
+
 class _GroupMaker:
     """Makes TID 1410 groups."""
 
     def __init__(self, envelope: Envelope, volume: Volume) -> None:
         self._envelope, self._images = envelope, volume.images
-        source = SourceImageForRegion(MRImageStorage, envelope.uid())
-        self._source = prototype(source)
-        self._scoord = prototype(ImageRegion("POLYLINE", np.zeros((2, 2)), source))
-        self._group = prototype(container(codes.DCM.MeasurementGroup, [], template="1410"))
-        self._identifier, self._uid = map(prototype, TrackingIdentifier(envelope.uid(), "Region"))
-        self._finding = prototype(CodeContentItem(codes.DCM.Finding, codes.SCT.Lesion, "CONTAINS"))
+        self._source, self._scoord, self._identifier, self._uid = _group_prototypes()
         # OHIF 3.13 swaps the two pixel spacings when it places an outline, and prints only numbers beside
         # one. Patient coordinates are no way out: it opens those on the study's first series.
         excess = round(100 * (max(volume.pixel_spacing) / min(volume.pixel_spacing) - 1))
-        self._cautions = [prototype(_number(NON_SQUARE, excess, PERCENT))] if excess > 1 else []
+        self._cautions = [prototype(number_item(NON_SQUARE, excess, PERCENT))] if excess > 1 else []
 
     def groups(self, number: int, region: Region) -> Iterator[Dataset]:
         """One for each outline. The first is on the best slice, and holds what is known of the region."""
         identifier = variant(self._identifier, TextValue=f"Region {number}, {region.side}")
         # No Finding Site: OHIF would print it as a raw code.
         facts = [
-            self._finding,
-            _number(codes.DCM.Probability, wording.percent(region.probability), PERCENT),
-            _number(codes.SCT.LongAxis, round(region.size_mm), MILLIMETRE),
-            CodeContentItem(codes.SCT.Laterality, LATERALITY[region.side], "CONTAINS"),
+            code_item(codes.DCM.Finding, codes.SCT.Lesion),
+            number_item(codes.DCM.Probability, wording.percent(region.probability), PERCENT),
+            number_item(codes.SCT.LongAxis, round(region.size_mm), MILLIMETRE),
+            code_item(codes.SCT.Laterality, LATERALITY[region.side]),
         ]
         for count, outline in enumerate(_best_first(region)):
             image = self._images[outline.slice_index]
@@ -113,7 +121,7 @@ class _GroupMaker:
                 *self._cautions,
                 variant(self._scoord, GraphicData=_closed(outline), ContentSequence=[source]),
             ]
-            yield variant(self._group, ContentSequence=items)
+            yield container(_GROUP, items, template="1410")
 
 
 def _evaluations(scan: Scan, assessment: Assessment, envelope: Envelope) -> Dataset:
@@ -122,14 +130,10 @@ def _evaluations(scan: Scan, assessment: Assessment, envelope: Envelope) -> Data
     headings = [heading for heading in _REPEATED_HEADINGS if heading in lines]
     texts = fit_texts([lines[heading] for heading in headings], envelope.identity)
     items = [
-        CodeContentItem(HEADINGS["Normality"], NORMALITY[assessment.verdict], "CONTAINS"),
-        *(TextContentItem(HEADINGS[h], text, "CONTAINS") for h, text in zip(headings, texts, strict=True)),
+        code_item(HEADINGS["Normality"], NORMALITY[assessment.verdict]),
+        *(text_item(HEADINGS[h], text) for h, text in zip(headings, texts, strict=True)),
     ]
     return container(QUALITATIVE_EVALUATIONS, items)
-
-
-def _number(name: Code, value: float, unit: Code) -> Dataset:
-    return NumContentItem(name, value, unit, relationship_type="CONTAINS")
 
 
 def _best_first(region: Region) -> list[Outline]:

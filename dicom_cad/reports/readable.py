@@ -1,11 +1,5 @@
 """The SR that a person reads: a flat list, because viewers hide the children of a code or a number."""
 
-from highdicom.sr import (
-    CodeContentItem,
-    ContentItem,
-    NumContentItem,
-    TextContentItem,
-)
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
@@ -13,7 +7,8 @@ from dicom_cad.imaging.patient import decoded_text
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.reports.characters import fit_texts
 from dicom_cad.reports.codes import HEADINGS, NORMALITY, PERCENT, PROCEDURE, REPORT_TITLE
-from dicom_cad.reports.envelope import Envelope, container, observer, references
+from dicom_cad.reports.envelope import Envelope, references
+from dicom_cad.reports.items import code_item, container, number_item, observer, text_item
 from dicom_cad.reports.options import Kind, Options
 from dicom_cad.reports.source import is_valid
 from dicom_cad.reports.wording import percent, report_lines
@@ -33,7 +28,7 @@ def build_report(scan: Scan, assessment: Assessment, options: Options) -> Datase
     return report
 
 
-def _item(heading: str, text: str, assessment: Assessment) -> ContentItem:
+def _item(heading: str, text: str, assessment: Assessment) -> Dataset:
     name = HEADINGS[heading]
     modifies = heading.startswith(("Algorithm", "Procedure", "Finding Site"))
     relationship = "HAS CONCEPT MOD" if modifies else "CONTAINS"
@@ -43,10 +38,10 @@ def _item(heading: str, text: str, assessment: Assessment) -> ContentItem:
         "Procedure reported": PROCEDURE,
     }
     if heading in coded:
-        return CodeContentItem(name, coded[heading], relationship)
+        return code_item(name, coded[heading], relationship)
     if heading == "Probability" and assessment.probability is not None:
-        return NumContentItem(name, percent(assessment.probability), PERCENT, relationship_type=relationship)
-    return TextContentItem(name, text, relationship)
+        return number_item(name, percent(assessment.probability), PERCENT, relationship)
+    return text_item(name, text, relationship)
 
 
 def _evidence(envelope: Envelope) -> list[tuple[str, str]]:

@@ -9,7 +9,6 @@ import numpy as np
 from pydicom.sr.codedict import codes
 
 from dicom_cad.reports.codes import PERCENT, PROCEDURE
-from dicom_cad.reports.envelope import observer
 from dicom_cad.reports.options import Kind
 from dicom_cad.reports.results import build, build_all
 from tests.benchmarks.measure import interleave, seconds, show, show_ratio
@@ -54,7 +53,10 @@ def plain_highdicom(case):
                 measurements=[hd.sr.Measurement(codes.DCM.Probability, 97.0, PERCENT)] * (not groups),
             )
         )
-    content = hd.sr.MeasurementReport(observer(), PROCEDURE, groups)
+    device = hd.sr.ObserverContext(codes.DCM.Device, hd.sr.DeviceObserverIdentifyingAttributes(hd.UID()))
+    content = hd.sr.MeasurementReport(
+        hd.sr.ObservationContext(observer_device_context=device), PROCEDURE, groups
+    )
     encode(hd.sr.ComprehensiveSR(case.datasets, content, hd.UID(), 1, hd.UID(), 1))
 
 

@@ -12,11 +12,11 @@ import zlib
 
 import numpy as np
 import pytest
-from pydicom import dcmread
 from pydicom.encaps import encapsulate, generate_frames
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging import limits
+from dicom_cad.imaging.attributes import Attributes
 from dicom_cad.imaging.dicom_file import read_header
 from dicom_cad.imaging.selection import skip_reason
 from dicom_cad.imaging.series import assemble, read_object
@@ -213,7 +213,7 @@ def test_too_many_items_are_refused_unless_they_are_frames_of_something_else():
 
 
 def test_limits_on_a_series_and_a_file(tmp_path, monkeypatch):
-    assert limits.over_limit(dcmread(io.BytesIO(encoded(series()[0])))) is None
+    assert limits.over_limit(Attributes.of(series()[0])) is None
     monkeypatch.setattr(limits, "MAX_IMAGES", 5)
     assert "6 slices are over the limit of 5" in read_folder(series(), tmp_path).unusable
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1000)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pydicom.filereader import read_partial
 from pydicom.uid import ExplicitVRBigEndian, ImplicitVRLittleEndian, generate_uid
 
+from dicom_cad.imaging.attributes import Attributes
 from dicom_cad.reports.identity import derive_uid, identity_digest, images_digest, is_own_object
 from dicom_cad.reports.results import build_all
 from tests.reports.cases import encode, make_case, reread
@@ -53,6 +54,10 @@ def test_a_correction_changes_the_identity(image, keyword, value):
     assert identity_digest(reread(image)) != before
 
 
+def is_ours(header):
+    return is_own_object(Attributes.of(header))
+
+
 def test_the_images_digest_ignores_order_and_resends_but_not_a_late_image():
     images = make_case().datasets
     assert images_digest(images) == images_digest([*images[::-1], images[0]]) != images_digest(images[:-1])
@@ -62,7 +67,7 @@ def test_the_images_digest_ignores_order_and_resends_but_not_a_late_image():
 def test_every_derived_uid_is_valid_and_known_as_ours(parts):
     header = pydicom.Dataset()
     header.SOPInstanceUID = derive_uid(*parts)
-    assert header.SOPInstanceUID.is_valid and is_own_object(header)
+    assert header.SOPInstanceUID.is_valid and is_ours(header)
     assert derive_uid(*parts, 1) != header.SOPInstanceUID
 
 
@@ -73,13 +78,13 @@ def test_our_objects_are_known_from_the_start_of_the_header_by_either_sign():
         anonymised, coerced = deepcopy(start), deepcopy(start)
         anonymised.SOPInstanceUID = generate_uid()
         coerced.ManufacturerModelName = "PACS"
-        assert is_own_object(anonymised) and is_own_object(coerced)
+        assert is_ours(anonymised) and is_ours(coerced)
 
 
 def test_other_objects_are_not_ours(image):
-    assert not is_own_object(image) and not is_own_object(pydicom.Dataset())
+    assert not is_ours(image) and not is_ours(pydicom.Dataset())
     image.SOPInstanceUID = generate_uid(prefix=None)
-    assert not is_own_object(image)
+    assert not is_ours(image)
 
 
 def test_the_listeners_modules_stay_light():
