@@ -4,7 +4,7 @@ A slice is 256 by 256 with the midline in the middle and tissue at 1. Windows ar
 The features of a window do not change when the slice is mirrored, so neither side is favoured.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import cv2
@@ -66,12 +66,17 @@ def fluid_level(pixels: Floats, brain: NDArray[np.bool_]) -> float:
 
 def grey_levels(pixels: Floats, fluid: float) -> Grey:
     """Puts air, tissue and fluid at fixed levels, along a smooth curve that evens out T2 weighting."""
+    linear = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / fluid)
+    return np.asarray(cv2.LUT(linear, _grey_curve(fluid)))
+
+
+@lru_cache(maxsize=1)
+def _grey_curve(fluid: float) -> Grey:
     ratio = np.arange(256) / 255 * fluid
     slope = (_FLUID - _TISSUE) / (fluid - 1) ** 0.7 / 1.6**0.3
     bend = (_FLUID - _TISSUE - slope * (fluid - 1)) * ((ratio - 1) / (fluid - 1)) ** 2
     curve = np.where(ratio < 1, _TISSUE * ratio ** (slope / _TISSUE), _TISSUE + slope * (ratio - 1) + bend)
-    linear = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / fluid)
-    return np.asarray(cv2.LUT(linear, np.clip(curve, 0, 255).astype(np.uint8)))
+    return np.asarray(np.clip(curve, 0, 255), dtype=np.uint8)
 
 
 def shares_on_grid(mask: NDArray[np.bool_]) -> Floats:
@@ -95,14 +100,20 @@ def describe(pixels: Floats, brain: NDArray[np.bool_], fluid: float) -> tuple[ND
         cv2.copyTo(grey_levels(pixels, fluid), brain.view(np.uint8), np.full(brain.shape, _TISSUE, np.uint8))
     )
 
-    histograms = _packet_histograms(grey)
-    entropies = _entropies(histograms, here)
-    features = [entropies, entropies[_COARSE_BANDS] - _entropies(histograms[_COARSE_BANDS], mirror)]
+    # The brain fills under half of a slice, so the costly steps see only its box, centred on the midline.
+    top, bottom, side = _box(inside)
+    grey = grey[8 * top : 8 * bottom, 8 * side : 8 * (GRID - side)]
+    down, across = slice(2 * top, 2 * bottom), slice(2 * side, 2 * (GRID - side))
 
-    maps = np.stack([inside, *map(_halved, _contrast_maps(_halved(grey)))], dtype=np.float32)
+    histograms, in_box = _packet_histograms(grey), (rows - top) * (GRID - 2 * side) - side
+    entropies = _entropies(histograms, in_box + columns)
+    mirrored = _entropies(histograms[_COARSE_BANDS], in_box + GRID - 1 - columns)
+    features = [entropies, entropies[_COARSE_BANDS] - mirrored]
+
+    maps = np.stack([inside[down, across], *map(_halved, _contrast_maps(_halved(grey)))], dtype=np.float32)
     maps[0] /= 255
     maps[1:] *= maps[0]
-    fine, medium, wide = (_pooled(maps, pool) for pool in _POOLS)
+    fine, medium, wide = (_pooled(maps, pool[:, down], pool[:, across]) for pool in _POOLS)
     features.append(fine.take(here, axis=1))
     for pooled in (medium, wide):
         own = pooled.take(here, axis=1)
@@ -119,8 +130,18 @@ def describe(pixels: Floats, brain: NDArray[np.bool_], fluid: float) -> tuple[ND
     return cells, np.concatenate(features, dtype=np.float32).T
 
 
+def _box(inside: Grey) -> tuple[int, int, int]:
+    """In grid cells: the first row, the row past the last, and the margin at each side.
+
+    It reaches a cell past the brain, which is as far as any window or filter looks.
+    """
+    left, top, width, height = cv2.boundingRect(inside)
+    side = min(left, 2 * GRID - left - width)
+    return max(top // 2 - 1, 0), min((top + height + 3) // 2, GRID), max(side // 2 - 1, 0)
+
+
 def _halved(image: NDArray[Any]) -> Grey:
-    return np.asarray(cv2.resize(image, (len(image) // 2,) * 2))
+    return np.asarray(cv2.resize(image, (image.shape[1] // 2, len(image) // 2)))
 
 
 def _packet_histograms(grey: NDArray[Any]) -> NDArray[np.uint64]:
@@ -164,10 +185,10 @@ def _contrast_maps(grey: NDArray[Any]) -> list[NDArray[Any]]:
     ]
 
 
-def _pooled(maps: Floats, pool: Floats) -> Floats:
+def _pooled(maps: Floats, down: Floats, across: Floats) -> Floats:
     """(maps, grid cells): the brain's share of each window, then the root of each map's mean there."""
-    across = (maps.reshape(-1, 2 * GRID) @ pool.T).reshape(len(maps), -1, GRID)
-    pooled = (pool @ across).reshape(len(maps), -1)
+    narrowed = (maps.reshape(-1, maps.shape[2]) @ across.T).reshape(len(maps), -1, GRID)
+    pooled = (down @ narrowed).reshape(len(maps), -1)
     # Where a window holds no brain, its brightness tends to that of tissue.
     pooled[_MEAN] += 0.05 * _TISSUE
     pooled[1:] = np.sqrt(pooled[1:] / (pooled[0] + 0.05))
@@ -191,5 +212,6 @@ def _place(inside: Grey, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> N
     from_back = rows[int(0.97 * len(rows))] - rows
     place = np.empty((9, len(rows)))
     place[:4] = np.sqrt(np.abs(columns - (GRID - 1) / 2)), rows, from_back, np.sqrt(depth)
-    place[4:].T[:] = np.sqrt(len(rows)), np.mean(from_back > 13), depth.mean(), columns.std(), rows.std()
+    shape = np.sqrt(len(rows)), np.mean(from_back > 13), depth.mean(), columns.std(), rows.std()
+    place[4:] = np.array(shape)[:, None]
     return place

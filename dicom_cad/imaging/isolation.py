@@ -92,7 +92,7 @@ class Child:
 
     def _keep(self, started: Future[subprocess.Popen[bytes]]) -> None:
         """Linux signals the child when the thread that started it ends, so that thread must outlive it."""
-        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
         try:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()", *self._arguments],

@@ -106,9 +106,10 @@ def _measure_slice(
     darkest, tissue, brightest = np.maximum(np.quantile(smooth[inner][::3], [0.03, 0.5, 0.97]), 1e-3)
     _, _, head_width, head_length = cv2.boundingRect(depth)
     area = np.count_nonzero(mask)
+    contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     return [
         area * MM_PER_PIXEL**2 / 100,
-        area / cv2.contourArea(cv2.convexHull(cv2.findNonZero(mask))),
+        area / cv2.contourArea(cv2.convexHull(np.concatenate(contours))),
         head_width * MM_PER_PIXEL,
         head_length * MM_PER_PIXEL,
         brightest / tissue,

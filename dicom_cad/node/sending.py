@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydicom import dcmread
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import build_context
+from pynetdicom import _config, build_context
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
@@ -15,6 +15,9 @@ from dicom_cad.node.peers import Peer
 from dicom_cad.node.settings import Settings
 from dicom_cad.reports.classes import SOP_CLASSES, convert
 from dicom_cad.reports.options import Kind
+
+# A file is then sent without being decoded and encoded again.
+_config.STORE_SEND_CHUNKED_DATASET = True
 
 Send = Callable[[Kind, Path], None]
 """Returns when the peer has stored the object, or raises PeerError."""
@@ -43,11 +46,14 @@ def dimse_sender(settings: Settings, peer: Peer) -> Iterator[Send]:
 
 
 def _store(association: Association, kind: Kind, path: Path) -> None:
-    accepted = {context.abstract_syntax for context in association.accepted_contexts}
+    accepted = {
+        context.abstract_syntax: context.transfer_syntax[0] for context in association.accepted_contexts
+    }
     best = next((class_uid for class_uid in SOP_CLASSES[kind] if class_uid in accepted), None)
     if best is None:
         raise ClassNotAccepted(kind)
-    dataset = convert(dcmread(path), best)
+    as_it_is = best == SOP_CLASSES[kind][0] and accepted[best] == ExplicitVRLittleEndian
+    dataset = path if as_it_is else convert(dcmread(path), best)
     try:
         status = association.send_c_store(dataset).get("Status")
     except RuntimeError:

@@ -25,6 +25,7 @@ APPLICATION_VERSION = "1"
 _LOOKS, _DELIVERIES = "looks", "deliveries"
 _POLL_SECONDS = 5.0
 _PATIENCE_SECONDS = 60.0
+_LINGER_SECONDS = 0.5
 _CLAIM_SECONDS = 600
 _MOST_QUEUED = 8
 
@@ -41,7 +42,7 @@ class Workflows:
         # More than there are analysts, so that the next series is at hand when one comes free.
         self._at_once = settings.analysts + STAND_INS + 2
         self._finished = finished
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._running: dict[tuple[str, str], bool] = {}
         self._handed_over: set[str] = set()
         DBOS(
@@ -131,6 +132,7 @@ class Workflows:
             is_running = task in self._running
             if is_running or else_claim:
                 self._running[task] = is_running
+                self._lock.notify_all()
             return is_running
 
     def _run_alone(self, name: str, work: Callable[[str], None], subject: str) -> None:
@@ -141,11 +143,19 @@ class Workflows:
             return
         while True:
             _patiently(name, work, subject)
+            if name == _DELIVERIES:
+                self._linger(task)
             with self._lock:
                 if not self._running.pop(task):
                     break
                 self._running[task] = False
         self._finished()
+
+    def _linger(self, task: tuple[str, str]) -> None:
+        """A report's other objects follow in a moment, and a new workflow costs as much as sending them."""
+        self._finished()
+        with self._lock:
+            self._lock.wait_for(lambda: self._running[task], _LINGER_SECONDS)
 
 
 def _patiently(name: str, work: Callable[[str], None], subject: str) -> None:

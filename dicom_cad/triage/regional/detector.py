@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import cv2
@@ -70,6 +71,7 @@ class Detector:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        _map_blas_buffer()
         planes = Planes.from_arrays(arrays, "planes_")
         mean = arrays["mean"].astype(np.float32).reshape(FEATURE_COUNT)
         projection = (
@@ -78,6 +80,15 @@ class Detector:
         return cls(
             mean, projection, planes, arrays["link"].astype(np.float64).reshape(planes.offsets.size + 3)
         )
+
+
+@cache
+def _map_blas_buffer() -> None:
+    """OpenBLAS prefetches past what small products use of its buffer.
+
+    Until a larger one has touched those pages, that makes them three times slower in a virtual machine.
+    """
+    np.ones((400, 400), np.float32) @ np.ones((400, 400), np.float32)
 
 
 def distances(planes: Planes, points: Floats) -> Floats:
