@@ -7,8 +7,8 @@ from dicom_cad.reports.reading import read_verdict
 from dicom_cad.simulator.head import Lesion, make_head
 from dicom_cad.simulator.study import StudyOptions, make_study
 from tests.needs import free_port, program
-from tests.orthanc import Orthanc, wait_until
-from tests.running_node import RunningNode
+from tests.orthanc import Orthanc
+from tests.running_node import RunningNode, eventually
 
 FORWARD_EVERYTHING = """
 function OnStoredInstance(instance, tags, metadata, origin)
@@ -41,7 +41,7 @@ def test_results_land_in_the_study_and_do_not_loop(tmp_path):
         subprocess.run(
             [program("storescu"), *titles, "127.0.0.1", str(port), *files], check=True, timeout=120
         )
-        wait_until(lambda: forwarded() >= expected, "Orthanc to forward the images and the results", 120)
+        eventually(lambda: forwarded() >= expected, 120)
         node.wait_for("delivered", 3)
 
         counts = pacs.get("/statistics")

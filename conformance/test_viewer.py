@@ -22,8 +22,9 @@ from dicom_cad.simulator.head import Lesion, make_head
 from dicom_cad.simulator.study import StudyOptions, make_series
 from dicom_cad.triage.assess import assess
 from dicom_cad.triage.models import load_model
-from tests.orthanc import Orthanc, wait_until
+from tests.orthanc import Orthanc
 from tests.reports.cases import NORMAL, UNDETERMINED, outline_groups, scan_of
+from tests.running_node import eventually
 
 STUDY = "1.2.826.0.1.3680043.8.498.5"
 CASES = {
@@ -108,7 +109,7 @@ def check_key_image(viewer, image):
         red, _, blue = screenshot(viewer, "key image")[:, 300:].astype(int).transpose(2, 0, 1)
         return (red - blue > 150).sum() > 500
 
-    wait_until(shows_the_orange_verdict, "the key image")
+    eventually(shows_the_orange_verdict)
 
 
 def test_ohif_shows_every_verdict_and_draws_the_outline_on_the_lesion(tmp_path):
@@ -135,4 +136,4 @@ def test_ohif_shows_every_verdict_and_draws_the_outline_on_the_lesion(tmp_path):
         assert viewer.errors() == []
 
         viewer.show_series(broken.SeriesDescription)
-        wait_until(viewer.errors, "the error toast that shows the check above to work")
+        eventually(viewer.errors)

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import time
 from io import BytesIO
 from pathlib import Path
 
@@ -11,18 +10,10 @@ import httpx
 import pydicom
 
 from tests.needs import free_port, missing, program
+from tests.running_node import eventually
 
 PLUGINS = Path(os.environ.get("ORTHANC_PLUGINS", "/usr/share/orthanc/plugins"))
 LOOPBACK = "127.0.0.1"
-
-
-def wait_until(condition, what, timeout=60):
-    """Polls another process, which has no event to wait on. Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"Timed out waiting for {what}"
-        time.sleep(0.1)
-    return value
 
 
 class Orthanc:
@@ -80,7 +71,7 @@ class Orthanc:
             command = [self._program, str(self._folder / "orthanc.json")]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self._env)
         try:
-            wait_until(self._is_up, "Orthanc to start")
+            eventually(self._is_up)
         except BaseException:
             self.__exit__()
             raise

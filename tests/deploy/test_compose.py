@@ -9,8 +9,8 @@ from dicom_cad.node.settings import load_settings
 from dicom_cad.simulator.head import make_head
 from dicom_cad.simulator.study import make_series
 from tests.needs import ROOT, free_port, program
-from tests.orthanc import Orthanc, wait_until
-from tests.running_node import RunningNode
+from tests.orthanc import Orthanc
+from tests.running_node import RunningNode, eventually
 
 DEPLOY = ROOT / "deploy"
 PASSWORDS = {"ORTHANC_PASSWORD": "one", "POSTGRES_PASSWORD": "two"}
@@ -78,5 +78,5 @@ def test_orthanc_passes_over_dead_nodes_and_stores_the_report(tmp_path):
         ) as pacs:
             images = make_series(make_head(slices=16, matrix=(96, 96)).volume)
             pacs.upload(images)
-            reports = wait_until(lambda: pacs.datasets(Modality="SR"), "the report")
+            reports = eventually(lambda: pacs.datasets(Modality="SR"))
     assert {report.StudyInstanceUID for report in reports} == {images[0].StudyInstanceUID}
