@@ -20,8 +20,8 @@ StopWhen = Callable[[int, str | None, int], bool]
 _CHARACTER_SET = BaseTag(0x00080005)
 _CHARACTER_SET_BYTES = {True: b"\x08\x00\x05\x00", False: b"\x00\x08\x00\x05"}
 _DELIMITER_BYTES = 8
-_LONGEST_KEPT = 1 << 12
-_MOST_KEPT = 4000
+_LONGEST_KEPT = 2048
+_MOST_KEPT = 2000
 
 # By the stop condition and the encoding, then by the tag's bytes. Entries are immutable, so threads that
 # read different series cost each other only time.
@@ -43,8 +43,6 @@ def parse_elements(
     """Leaves the buffer where they end. `stop_when` must go by the tag alone."""
     content, position = buffer.getvalue(), buffer.tell()
     seen = _SEEN.setdefault((stop_when.__qualname__, implicit, little), {})
-    if len(seen) > _MOST_KEPT:
-        seen.clear()
     parser = data_element_generator(buffer, implicit, little, stop_when)
     elements: dict[BaseTag, DataElement | RawDataElement] = {}
     while True:
@@ -63,6 +61,8 @@ def parse_elements(
             element = _as_raw(element, encoded, implicit, little)
             # The parser must see each character set, which it hands on to the sequences that follow.
             if isinstance(element, RawDataElement) and tag != _CHARACTER_SET_BYTES[little]:
+                if len(seen) >= _MOST_KEPT:
+                    seen.clear()
                 seen[tag] = encoded, element
         elements[element.tag] = element
 

@@ -44,3 +44,11 @@ def test_no_brain_gives_no_windows():
 def test_tissue_and_fluid_get_the_same_grey_at_any_contrast(fluid):
     greys = grey_levels(np.array([[-1, 1, fluid, 99]], np.float32), fluid)
     assert greys[0].tolist() == pytest.approx([0, 80, 230, 230], abs=2)
+
+
+@pytest.mark.parametrize("centre", [(124, 128), (61, 77), (250, 3), (135, 222)])
+def test_working_in_the_brains_box_changes_nothing(centre, monkeypatch):
+    brain = cv2.ellipse(np.zeros((256, 256), np.uint8), centre, (37, 52), 20, 0, 360, 1, -1) > 0
+    in_box = on_grid(PIXELS, brain)
+    monkeypatch.setattr("dicom_cad.features.windows._box", lambda _: (0, 32, 0))
+    assert in_box.any() and in_box == pytest.approx(on_grid(PIXELS, brain), abs=1e-4)
