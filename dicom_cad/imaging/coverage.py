@@ -13,6 +13,7 @@ _LAST_SLICE_CM2 = {"bottom": 17, "top": 26}
 _PAST_BRAIN_CM2 = 12
 """That of the spinal canal, or of the last wisp of cortex."""
 _TAPER_CM2_PER_MM = 5
+_STRIPPED_MM = 8
 _DISC = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13))
 
 
@@ -30,21 +31,25 @@ def coverage(head: Head) -> Coverage:
     if len(present) < 2:
         return Coverage("No more than one slice of the brain was seen.")
     first, last = present[0], present[-1]
-    bulk = np.flatnonzero(areas >= min(_LAST_SLICE_CM2["top"], areas.max()))
-    if any(head.slabs[bulk[0]].stop <= index < head.slabs[bulk[-1]].start for index in head.damaged_slices):
+    damaged, shows_head = head.is_damaged, head.depth.any(axis=(1, 2))
+    # The last wisps of a stripped brain pass for blank slices, so they bound nothing.
+    bounds = np.flatnonzero((areas >= min(_LAST_SLICE_CM2["top"], areas.max())) | ((areas > 0) & ~damaged))
+    if damaged[bounds[0] + 1 : bounds[-1]].any() or not shows_head[first:last].all():
         return Coverage("A slice within the brain is blank or damaged.")
     widest = np.flatnonzero(areas >= 0.85 * areas.max())[-1]
     skull_mm = _skull_mm(head, widest)
     # Where the stack goes on past the mask, the brain must have tapered rather than stopped.
     taper = _TAPER_CM2_PER_MM * float(np.median(np.diff(head.heights)))
+    # A head with a skull goes on past its brain, so there a blank slice shows no more than a missing one.
+    goes_on = np.pad(shows_head | (skull_mm <= _STRIPPED_MM), 1)
     ends = {
-        "bottom": _tissue_cm2(head, first, skull_mm, SIZE // 2 + 12) - taper * (first > 0),
-        "top": _tissue_cm2(head, last, skull_mm, 0) - taper * (last < len(areas) - 1),
+        "bottom": _tissue_cm2(head, first, skull_mm, SIZE // 2 + 12) - taper * goes_on[first],
+        "top": _tissue_cm2(head, last, skull_mm, 0) - taper * goes_on[last + 2],
     }
     if missing := [end for end, area in ends.items() if area > _LAST_SLICE_CM2[end]]:
         return Coverage(f"The slices stop short of the {' and the '.join(missing)} of the brain.")
     # Stripping also takes the brain stem and the fluid over the vertex.
-    least_height = 112 if skull_mm > 8 else 100
+    least_height = 112 if skull_mm > _STRIPPED_MM else 100
     if (
         head.heights[last] - head.heights[first] < least_height
         or areas.max() < 105

@@ -64,6 +64,11 @@ class Head:
         """The slab of each source slice."""
         return np.repeat(np.arange(len(self.slabs)), [len(slab) for slab in self.slabs])
 
+    @property
+    def is_damaged(self) -> NDArray[np.bool_]:
+        """For each slab, whether a slice of it is."""
+        return np.isin(np.arange(len(self.slabs)), self.slab_indices[list(self.damaged_slices)])
+
     def take(self, mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """A mask of the source volume, on this grid."""
         shares = _average(mask.astype(np.float32), self.slabs)

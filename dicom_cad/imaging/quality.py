@@ -43,6 +43,10 @@ class Measures:
 def inspect(head: Head) -> Inspection:
     if not head.depth.any():
         return Inspection(unreadable="The images are blank.")
+    # One slice of garbage can be so bright that the others pass for air.
+    damaged = head.is_damaged
+    if not damaged.all() and 2 * np.count_nonzero(head.depth[damaged]) > np.count_nonzero(head.depth):
+        return Inspection(unreadable="A damaged slice keeps the images from being judged.")
     measures = measure(head)
     if measures is None:
         return Inspection(not_a_head="The images show nothing of the size of a brain.")

@@ -28,9 +28,9 @@ def zeroed(volume, where):
     return replace(volume, pixels=pixels)
 
 
-def scrambled(volume, index):
+def scrambled(volume, index, brightest=150):
     pixels = volume.pixels.copy()
-    pixels[index] = np.random.default_rng(0).uniform(0, 150, pixels.shape[1:])
+    pixels[index] = np.random.default_rng(0).uniform(0, brightest, pixels.shape[1:])
     return replace(volume, pixels=pixels)
 
 
@@ -87,6 +87,10 @@ def test_the_scanner_changes_neither_verdict_nor_side(change):
         (lambda volume: zeroed(volume, 15), "within the brain is blank"),
         (lambda volume: zeroed(volume, np.s_[15, 2:]), "blank or damaged"),
         (lambda volume: scrambled(volume, 22), "blank or damaged"),
+        (lambda volume: scrambled(volume, 15, brightest=65535), "damaged slice"),
+        (lambda volume: zeroed(volume, slice(26, None)), "short of the top"),
+        (lambda _: zeroed(make_head(1, slices=10, matrix=(96, 96)).volume, 2), "blank or damaged"),
+        (lambda _: zeroed(make_head(1, slices=10, matrix=(96, 96)).volume, 8), "blank or damaged"),
         (lambda volume: zeroed(volume, np.s_[:, :85]), "missing"),
         (lambda volume: zeroed(volume, np.s_[:, :, :90]), "missing"),
         (lambda volume: zeroed(volume, ...), "blank"),
