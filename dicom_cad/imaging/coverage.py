@@ -31,7 +31,7 @@ def coverage(head: Head) -> Coverage:
     if len(present) < 2:
         return Coverage("No more than one slice of the brain was seen.")
     first, last = present[0], present[-1]
-    damaged, shows_head = head.is_damaged, head.depth.any(axis=(1, 2))
+    damaged, shows_head = head.is_damaged, head.depth.max(axis=(1, 2)) > 0
     # The last wisps of a stripped brain pass for blank slices, so they bound nothing.
     bounds = np.flatnonzero((areas >= min(_LAST_SLICE_CM2["top"], areas.max())) | ((areas > 0) & ~damaged))
     if damaged[bounds[0] + 1 : bounds[-1]].any() or not shows_head[first:last].all():
