@@ -43,6 +43,8 @@ def connect(settings: Settings, sqlite_file: str = "node.db", *, durable: bool =
         for pragma in (
             "journal_mode=WAL",
             "foreign_keys=ON",
+            # Each of a pool's connections would come to hold 2 MB, which any write by another makes void.
+            "cache_size=-256",
             f"synchronous={'FULL' if durable else 'NORMAL'}",
         ):
             connection.execute(f"PRAGMA {pragma}")
