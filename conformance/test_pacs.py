@@ -2,6 +2,7 @@
 
 import subprocess
 
+from dicom_cad.imaging.attributes import Attributes
 from dicom_cad.reports.identity import is_own_object
 from dicom_cad.reports.reading import read_verdict
 from dicom_cad.simulator.head import Lesion, make_head
@@ -47,7 +48,8 @@ def test_results_land_in_the_study_and_do_not_loop(tmp_path):
         counts = pacs.get("/statistics")
         assert (counts["CountPatients"], counts["CountStudies"], counts["CountInstances"]) == (1, 1, expected)
         assert forwarded() == len(pacs.get("/jobs")) == expected
-        results = sorted(filter(is_own_object, pacs.datasets()), key=lambda result: result.SeriesNumber)
+        ours = [stored for stored in pacs.datasets() if is_own_object(Attributes.of(stored))]
+        results = sorted(ours, key=lambda result: result.SeriesNumber)
         assert [result.Modality for result in results] == ["SR", "SR", "OT"]
         assert read_verdict(results[0]) == "abnormal" and results[0].PatientName == "Müller^Jörg"
         # The results were accepted, yet the node has no record of them to work on.

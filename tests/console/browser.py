@@ -46,3 +46,5 @@ def log_in(page, token, path="/"):
     page.get_by_label("Token").fill(token)
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Log out").wait_for()
+    # The button shows before the script that handles keys has run.
+    page.wait_for_load_state()
