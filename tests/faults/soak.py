@@ -12,8 +12,15 @@ from tests.traffic import Destination, Template, push
 FULL = {"series": 2000}
 MUST_BE_ZERO = ("readings that grew", "lost", "duplicated", "wrong verdict", "crashes", "leaks")
 
+
+def own_memory(process):
+    """Without the pages of mapped files: the kernel takes those back at will, which would hide a leak."""
+    memory = process.memory_info()
+    return round((memory.rss - getattr(memory, "shared", 0)) / usage.MB)
+
+
 MEASURES = {
-    "MB": lambda process: round(process.memory_info().rss / usage.MB),
+    "MB": own_memory,
     "threads": psutil.Process.num_threads,
     "descriptors": lambda process: process.num_handles() if psutil.WINDOWS else process.num_fds(),
 }
