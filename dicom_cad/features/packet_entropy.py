@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,9 +34,15 @@ def histograms(levels: NDArray[Any]) -> NDArray[np.intp]:
         # Wide, sparse values: only how often each occurs matters, so number them in order.
         bins = np.stack([np.unique(band, return_inverse=True)[1] for band in levels])
         width = levels.shape[1]
+    size = len(levels) * width
     # The narrowest type that holds every bin: widening the whole array would take as long as counting it.
-    offsets = (np.arange(len(levels))[:, None] * width).astype(np.min_scalar_type(-len(levels) * width))
-    return np.bincount((bins + offsets).ravel(), minlength=len(levels) * width).reshape(-1, width)
+    bins = bins + np.arange(0, size, width).astype(np.min_scalar_type(-size))[:, None]
+    if bins.dtype == np.int16 and levels.shape[1] <= 1 << 24:
+        # Twice as fast, and exact within these bounds. Taking the bands in turn spares each count from
+        # waiting for the one before, which in a background is of the same bin.
+        counts = cv2.calcHist([cv2.transpose(bins.view(np.uint16))], [0], None, [size], [0, size])
+        return np.asarray(counts, np.intp).reshape(-1, width)
+    return np.bincount(bins.ravel(), minlength=size).reshape(-1, width)
 
 
 def entropies(counts: NDArray[np.intp], q: float | None) -> NDArray[np.float64]:

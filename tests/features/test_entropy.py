@@ -7,6 +7,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
+from dicom_cad.features import packet_entropy
 from dicom_cad.features.entropy import shannon, tsallis, tsallis_terms
 from dicom_cad.features.packet_entropy import grey_levels, packet_entropies
 from dicom_cad.features.transformers import WaveletApproximation, WaveletPacketEntropy
@@ -65,6 +66,15 @@ def test_integers_and_floats_round_to_the_same_grey_levels(image, level):
 def test_scikit_learn_checks(transformer):
     results = check_estimator(transformer, on_fail=None, on_skip=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int64])
+@pytest.mark.parametrize("width", [1, 300, 2047, 2048, 2049, 30_000])
+def test_every_level_is_counted_whatever_the_range(dtype, width):
+    levels = np.random.default_rng(0).integers(-7, width - 7, (16, 4096)).astype(dtype)
+    levels[:, :2] = -7, width - 8
+    expected = [np.bincount(band + 7) for band in levels]
+    assert np.array_equal(packet_entropy.histograms(levels), expected)
 
 
 def test_a_pipeline_takes_stacked_or_flattened_images():
