@@ -25,6 +25,13 @@ def spread(
     return results
 
 
+def dismiss_workers() -> None:
+    """They would otherwise wait for more work for five minutes, with about 200 MB each."""
+    from joblib.externals.loky import get_reusable_executor
+
+    get_reusable_executor(reuse=True).shutdown()
+
+
 def _results(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     from joblib import Parallel, delayed
     from threadpoolctl import threadpool_limits

@@ -1,6 +1,7 @@
 """How `train` grows from 1,000 slices to 10,000, in time and in memory."""
 
 import contextlib
+import itertools
 import shutil
 import subprocess
 import sys
@@ -51,8 +52,7 @@ def measured(*arguments):
     return time.perf_counter() - start, peak
 
 
-def run(method="paper"):
-    """The regional method takes many minutes at this size, so it is timed only when asked for."""
+def run():
     rows = np.random.default_rng(0).normal(size=(100_000, 16))
     labels = np.linalg.norm(rows, axis=1) > 4
     fits = interleave(
@@ -64,7 +64,7 @@ def run(method="paper"):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         pictures = write_pictures(folder, max(SIZES))
-        for size in SIZES:
+        for method, size in itertools.product(("paper", "regional"), SIZES):
             write_csv(folder / "cases.csv", ["path", "label", "patient"], pictures[:size])
             took, peak = measured(
                 "train", folder / "cases.csv", "--method", method, "--out", folder / "model"

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from dicom_cad.learning.entry import Entry
 from dicom_cad.learning.folds import Fold, patient_folds, patients_by_class, slice_folds
 from dicom_cad.learning.metrics import summarise
+from dicom_cad.learning.parallel import dismiss_workers
 from dicom_cad.triage.cases import Progress, map_cases
 from dicom_cad.triage.regional import fitting
 from dicom_cad.triage.regional.calibration import LEAST_SERIES, THRESHOLDS, Peaks, calibrate, judge, peaks_of
@@ -102,9 +103,9 @@ def cross_validate(
 def prepare_all(entries: Sequence[Entry], seed: int, progress: Progress | None) -> list[Example]:
     slices = sum(1 if entry.path.suffix.lower() in _PICTURES else _SLICES_IN_SERIES for entry in entries)
     effort = min(_FULL_EFFORT_SLICES / slices, 1.0)
-    return [
-        example for _, example in map_cases(partial(prepare, seed=seed, effort=effort), entries, progress)
-    ]
+    prepared = map_cases(partial(prepare, seed=seed, effort=effort), entries, progress)
+    dismiss_workers()
+    return [example for _, example in prepared]
 
 
 def _validation(
