@@ -15,7 +15,7 @@ from tests.needs import free_port
 from tests.traffic import Destination, Template, push
 from tests.usage import wait_until_idle
 
-SERIES, SENDERS, ROUNDS = 16, 2, 3
+SERIES, SENDERS, ROUNDS = 16, 2, 7
 SCRIPT = Path(__file__).with_name("plain_script.py")
 
 
