@@ -12,6 +12,7 @@ from dicom_cad.node import data_dir
 from dicom_cad.node.settings import Settings
 
 SCHEMA_VERSION = "0001"
+POOL_SIZE = POOL_OVERFLOW = 8
 _MIGRATION_LOCK = 0xD1C0CAD
 
 DatabaseDown = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
@@ -20,7 +21,12 @@ DatabaseDown = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutEr
 
 def connect(settings: Settings, sqlite_file: str = "node.db", *, durable: bool = True) -> sa.Engine:
     """An engine that fails within seconds when the database is away, and finds it again unaided."""
-    options: dict[str, Any] = {"hide_parameters": True, "pool_size": 8, "max_overflow": 8, "pool_timeout": 20}
+    options: dict[str, Any] = {
+        "hide_parameters": True,
+        "pool_size": POOL_SIZE,
+        "max_overflow": POOL_OVERFLOW,
+        "pool_timeout": 20,
+    }
     if settings.database_url:
         try:
             url = sa.make_url(settings.database_url.get_secret_value()).set(drivername="postgresql+psycopg")

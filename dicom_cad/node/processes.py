@@ -18,6 +18,8 @@ GAVE_UP = 3
 
 # An analyst uses one core; a pool of spinning BLAS threads in each would take the listener's.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+# glibc would give each thread a heap of its own, and each heap would keep the room of a key image for ever.
+_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
 class Supervised:
@@ -30,7 +32,8 @@ class Supervised:
     def _spawn(self) -> subprocess.Popen[bytes]:
         # -P: a file in the working directory must not shadow a module.
         command = [sys.executable, "-P", "-m", self._module]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, env=_ONE_THREAD | dict(os.environ))
+        environment = _ONE_THREAD | _ONE_HEAP | dict(os.environ)
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
         _tell(process, pickle.dumps(self._settings))
         return process
 

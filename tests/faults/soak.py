@@ -4,6 +4,7 @@ import random
 
 import psutil
 
+from dicom_cad.node.database import POOL_OVERFLOW, POOL_SIZE
 from dicom_cad.simulator.study import StudyOptions, make_study
 from tests import usage, wire
 from tests.faults import rig
@@ -19,13 +20,26 @@ def own_memory(process):
     return round((memory.rss - getattr(memory, "shared", 0)) / usage.MB)
 
 
+def descriptors(process):
+    """Without the databases' files: their pools grow whenever more threads meet than ever before."""
+    held = process.num_handles() if psutil.WINDOWS else process.num_fds()
+    return held - database_descriptors(process)
+
+
+def database_descriptors(process):
+    return sum(file.path.endswith((".db", ".db-wal", ".db-shm")) for file in process.open_files())
+
+
 MEASURES = {
     "MB": own_memory,
     "threads": psutil.Process.num_threads,
-    "descriptors": lambda process: process.num_handles() if psutil.WINDOWS else process.num_fds(),
+    "descriptors": descriptors,
+    "database descriptors": database_descriptors,
 }
-SLACK = {"MB": 15, "threads": 4, "descriptors": 6}
-"""Pools of threads, connections and memory fill as they are first needed."""
+SLACK = {"MB": 10, "threads": 4, "descriptors": 6}
+"""Pools of threads, memory and analysts, which have two pipes each, fill as they are first needed."""
+MOST_DATABASE_DESCRIPTORS = 2 * (2 * (POOL_SIZE + POOL_OVERFLOW) + 1)
+"""Two databases. Each connection has the file and its log open, and all share the log's index."""
 _IN_FLIGHT = 4
 
 
@@ -70,6 +84,8 @@ def run(folder, seed, series, stops=10):
         rig.keep_log(node)
     for role, unit in history[-1]:
         values = [reading[role, unit] for reading in history]
-        counts["readings that grew"] += values[-1] > max(values[: stops // 5 + 1]) + SLACK[unit]
+        early = max(values[: stops // 5 + 1])
+        most = early + SLACK[unit] if unit in SLACK else MOST_DATABASE_DESCRIPTORS
+        counts["readings that grew"] += values[-1] > most
         counts[f"{role}, {unit}"] = values
     return counts

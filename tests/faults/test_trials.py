@@ -1,5 +1,6 @@
 """The trials in short. `python -m tests.faults` runs them at full size."""
 
+from pprint import pformat
 from types import SimpleNamespace
 
 from tests.faults import crowd, kills, mutations, rig, scale, soak
@@ -31,7 +32,7 @@ def test_damage_gives_no_crash_no_hang_and_no_false_normal(tmp_path):
 
 def test_memory_threads_and_descriptors_stay_flat(tmp_path):
     counts = soak.run(tmp_path, seed=1, series=50, stops=5)
-    assert not missed(soak, counts), counts
+    assert not missed(soak, counts), pformat(counts)  # As text, which pytest does not cut short.
 
 
 def test_ten_times_the_slices_take_at_most_ten_times_the_memory(tmp_path):
