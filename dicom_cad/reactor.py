@@ -43,6 +43,7 @@ _CLASS_UID, _COMMAND_FIELD, _MESSAGE_ID, _DATA_SET_TYPE, _INSTANCE_UID = (
     0x0800,
     0x1000,
 )
+_MOVE_ORIGINATOR = 0x1030
 _C_STORE_RQ, _C_ECHO_RQ, _NO_DATA_SET = b"\x01\x00", b"\x30\x00", b"\x01\x01"
 _A_ASSOCIATE_RQ, _P_DATA_TF = 1, 4
 _ANY_ID = b"\xfe\xff"
@@ -60,8 +61,8 @@ class Service(Protocol):
     def begin(self, class_uid: str, instance_uid: bytes, syntax: UID) -> Callable[[memoryview], object]:
         """A data set is coming: gives the function that takes its fragments."""
 
-    def store(self) -> tuple[int, str | None]:
-        """The data set is whole: gives the status and an error comment."""
+    def store(self, move_originator: str) -> tuple[int, str | None]:
+        """The data set is whole: gives the status and an error comment. The originator may be empty."""
 
     def released(self) -> None: ...
 
@@ -199,11 +200,14 @@ class _Messages(DIMSEServiceProvider):
         if not (0 < len(class_uid) <= 64 and 0 < len(instance_uid) <= 64 and len(values[_MESSAGE_ID]) == 2):
             raise ValueError("an invalid C-STORE request")
         take = self._service.begin(class_uid.decode(), instance_uid, context.transfer_syntax[0])
-        self._storing = _Store(context_id, values[_MESSAGE_ID], class_uid.decode(), instance_uid, take)
+        originator = (values.get(_MOVE_ORIGINATOR) or b"").strip(b"\0 ").decode(errors="replace")
+        self._storing = _Store(
+            context_id, values[_MESSAGE_ID], class_uid.decode(), instance_uid, originator, take
+        )
 
     def answer(self, store: "_Store") -> None:
         self.whole = None
-        status, comment = self._service.store()
+        status, comment = self._service.store(store.move_originator)
         length = len(store.instance_uid)
         command = _response(store.class_uid, length, status, comment)
         command = command.replace(b"#" * length, store.instance_uid, 1).replace(_ANY_ID, store.message_id, 1)
@@ -216,6 +220,7 @@ class _Store:
     message_id: bytes
     class_uid: str
     instance_uid: bytes
+    move_originator: str
     take: Callable[[memoryview], object]
 
 

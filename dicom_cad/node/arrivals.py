@@ -59,6 +59,7 @@ def note_images(
     *,
     shown: dict[str, str] | None = None,
     released: bool = False,
+    asked_for: bool = False,
 ) -> None:
     """Call it after the file is written. `shown` is given with an association's first image of the series."""
     row, now = _locked_or_new(connection, series_uid, sender.name), time.time()
@@ -79,7 +80,10 @@ def note_images(
         **(searchable(shown) if shown and not row.revision else {}),
         **({} if row.revision else {"verdict": None, "reason": "", "examined": ""}),
     )
-    if shown is not None and sender.destination and not _is_being_moved(row, now):
+    if asked_for and row.look_back_until:
+        # This archive marks what it moves, so whatever else comes of the series was pushed.
+        change_series(connection, row.key, moved=False)
+    elif shown is not None and sender.destination and not _is_being_moved(row, now):
         insert_if_new(connection, routes, series_key=row.key, destination=sender.destination)
 
 

@@ -132,10 +132,13 @@ class Visit:
         self._owes_a_resend = False
         self._is_keeping = False
 
-    def store(self, upload: Upload) -> Dataset:
-        """Keeps or skips the object and gives its header, or raises Refused."""
+    def store(self, upload: Upload, *, asked_for: bool = False) -> Dataset:
+        """Keeps or skips the object and gives its header, or raises Refused.
+
+        `asked_for`: the sender says that it answers a C-MOVE of ours.
+        """
         try:
-            header, outcome = self._store(upload)
+            header, outcome = self._store(upload, asked_for)
         except Exception as error:
             refusal = _as_refusal(error)
             self._owes_a_resend |= refusal.status is Status.OUT_OF_RESOURCES
@@ -145,7 +148,7 @@ class Visit:
         metrics.OBJECTS.labels(self._sender.name, outcome).inc()
         return header
 
-    def _store(self, upload: Upload) -> tuple[Dataset, str]:
+    def _store(self, upload: Upload, asked_for: bool) -> tuple[Dataset, str]:
         if self._is_keeping:
             upload.part.start_flushing()
         self._is_keeping = False
@@ -169,7 +172,7 @@ class Visit:
         if reason := limits.over_limit(values):
             raise Refused(Status.OVER_LIMIT, reason)
         self._write(upload, series_uid, name, tally)
-        self._note(header, series_uid, tally)
+        self._note(header, series_uid, tally, asked_for)
         tally.kept += 1
         self._is_keeping = True
         return header, "kept"
@@ -202,12 +205,14 @@ class Visit:
         upload.part.commit(path)
         tally.on_disk += is_new
 
-    def _note(self, header: Dataset, series_uid: str, tally: _Tally) -> None:
+    def _note(self, header: Dataset, series_uid: str, tally: _Tally, asked_for: bool) -> None:
         intake, now = self._intake, time.time()
         if not 0 <= now - tally.noted_at < NOTE_SECONDS:
-            shown = None if tally.kept else shown_values(header)
+            shown, quiet_seconds = None if tally.kept else shown_values(header), intake.settings.quiet_seconds
             with intake.engine.begin() as connection:
-                note_images(connection, series_uid, self._sender, intake.settings.quiet_seconds, shown=shown)
+                note_images(
+                    connection, series_uid, self._sender, quiet_seconds, shown=shown, asked_for=asked_for
+                )
             tally.noted_at = now
         if now - tally.hinted_at > _HINT_SECONDS:
             intake.doorbell.ring(arriving=key_of(series_uid))

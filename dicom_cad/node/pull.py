@@ -19,7 +19,7 @@ from dicom_cad.node.intake import Intake, Refused, Status
 from dicom_cad.node.operations import live_workers
 from dicom_cad.node.outcomes import latest_result
 from dicom_cad.node.peers import Peer
-from dicom_cad.node.pull_archive import Archive, Method, open_archive
+from dicom_cad.node.pull_archive import Archive, Method, RetrieveFailed, open_archive
 from dicom_cad.node.pull_search import Listed, Wanted
 from dicom_cad.node.sending import ConnectionLost
 from dicom_cad.node.settings import Settings
@@ -90,6 +90,7 @@ class LookBack:
         self._visit = self._intake.visit(Sender(peer.name, str(peer.host), destination=None))
         self._destination = peer.destination if options.send else None
         self._refusal: Refused | None = None
+        self._marks_its_moves = False
 
     @property
     def node_is_running(self) -> bool:
@@ -139,6 +140,8 @@ class LookBack:
             self._expect_no_more(listed)
             return outcome
         except PeerError as error:
+            if isinstance(error, RetrieveFailed):
+                self._expect_no_more(listed, moved=False)
             if self._refusal and self._refusal.status is Status.OUT_OF_RESOURCES:
                 raise DicomCadError(f"The node cannot store images: {self._refusal}") from None
             if error.permanent or isinstance(error, ConnectionLost):
@@ -164,7 +167,7 @@ class LookBack:
         to_try = sample.uid if sample and not sample.header and count > 1 else None
         if self._options.dry_run:
             return Outcome.WOULD_FETCH, "One image would be fetched first, to tell." if to_try else ""
-        self._expect(listed, moved=archive.moves)
+        self._expect(listed, moved=archive.moves and not self._marks_its_moves)
         if to_try and (reason := self._try(archive, listed, to_try)):
             return self._note(listed, count, reason)
         self._fetch(archive, listed, count)
@@ -196,6 +199,7 @@ class LookBack:
             raise PeerError(f"it sent nothing here: does it know another node as {self._settings.ae_title}?")
         if row.state == SeriesState.EXPECTED:
             raise PeerError("the archive sent nothing")
+        self._marks_its_moves |= archive.moves and not row.moved
 
     def _store(self, file: bytes) -> int:
         with closing(self._intake.upload()) as upload:
@@ -232,13 +236,13 @@ class LookBack:
             detail = {"peer": self._peer.name, "send_to": self._destination}
             audit.record(connection, "asked for", ACTOR, key_of(listed.series_uid), **detail)
 
-    def _expect_no_more(self, listed: Listed) -> None:
+    def _expect_no_more(self, listed: Listed, **also: bool) -> None:
         """Otherwise a sender that pushes this series later today would get no result back."""
         soon = time.time() + STRAGGLER_SECONDS
         expected = (series.c.key == key_of(listed.series_uid)) & (series.c.look_back_until > soon)
         if not self._options.dry_run:
             with self._engine.begin() as connection:
-                connection.execute(series.update().where(expected).values(look_back_until=soon))
+                connection.execute(series.update().where(expected).values(look_back_until=soon, **also))
 
     def _row(self, listed: Listed) -> sa.Row[Any]:
         with self._engine.connect() as connection:

@@ -38,6 +38,10 @@ _SOME_FAILED, _UNKNOWN_DESTINATION = 0xB000, 0xA801
 _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
 
+class RetrieveFailed(PeerError):
+    """The archive has said so, and will send no more."""
+
+
 @contextmanager
 def open_archive(
     settings: Settings, peer: Peer, method: Method, store: Callable[[bytes], int]
@@ -98,7 +102,7 @@ class Archive:
             )
         )
         if status.Status == _UNKNOWN_DESTINATION:
-            raise PeerError(
+            raise RetrieveFailed(
                 f"it does not know where {self._own_title} is: add the node to it", permanent=True
             )
         if status.Status not in (0, _SOME_FAILED):
@@ -106,7 +110,9 @@ class Archive:
                 f": is the node running, with the archive as a peer, and known to it as {self._own_title}?"
             )
             name = "C-MOVE" if self.moves else "C-GET"
-            raise PeerError(f"{name} ended with status {status.Status:04X}H{remedy if self.moves else ''}")
+            raise RetrieveFailed(
+                f"{name} ended with status {status.Status:04X}H{remedy if self.moves else ''}"
+            )
         return int(status.get("NumberOfFailedSuboperations") or 0)
 
     def _send(

@@ -88,10 +88,10 @@ class StorageService:
         self._upload.write(_file_header(class_uid, length, syntax).replace(b"#" * length, instance_uid, 1))
         return self._upload.write
 
-    def store(self) -> tuple[int, str | None]:
+    def store(self, move_originator: str) -> tuple[int, str | None]:
         assert self._visit and self._upload
         try:
-            self._visit.store(self._upload)
+            self._visit.store(self._upload, asked_for=move_originator == self._settings.ae_title)
         except Refused as refusal:
             # An Error Comment is at most 64 ASCII characters (PS3.7 C.4).
             return refusal.status, str(refusal).encode("ascii", "replace").decode().replace("\\", "/")[:64]

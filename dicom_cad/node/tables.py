@@ -78,7 +78,7 @@ series = sa.Table(
     _required("generation", sa.Integer, 0),
     _required("examined", sa.Text, ""),
     _required("look_back_until", sa.Double, 0),
-    # The look-back is by C-MOVE, whose images cannot be told from those that a sender pushes.
+    # The look-back is by C-MOVE, and nothing has yet shown that its images can be told from pushed ones.
     _required("moved", sa.Boolean, False),
     _required("has_images", sa.Boolean, False),
     # Set while a reader's feedback stands.

@@ -24,14 +24,15 @@ from dicom_cad.node.pull import STRAGGLER_SECONDS, LookBack, Options, archive_na
 from dicom_cad.node.pull_search import Wanted
 from dicom_cad.node.settings import load_settings
 from dicom_cad.node.spool import Spool, key_of
-from dicom_cad.node.tables import events, routes
+from dicom_cad.node.tables import events, routes, series
 from dicom_cad.simulator.head import Lesion, make_head
 from dicom_cad.simulator.study import StudyOptions, make_series, make_study, write_datasets
 from tests.needs import free_port, program
 from tests.orthanc import Orthanc
 from tests.running_node import RunningNode, eventually
+from tests.traffic import encode, push
 
-DAYS = {"first": 1, "second": 2, "third": 3, "plain": 9}
+DAYS = {"first": 1, "second": 2, "third": 3, "moved": 4, "plain": 9}
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def site(tmp_path_factory, studies):
         Orthanc(folder, modalities={"cad": ("DICOM_CAD", ports["node"])}, dicomweb=False) as pacs,
         dcmtk_archive(folder, ports, studies["plain"].datasets),
     ):
-        pacs.upload(dataset for name in ("first", "second", "third") for dataset in studies[name].datasets)
+        pacs.upload(dataset for name in DAYS if name != "plain" for dataset in studies[name].datasets)
         peers = [f"ORTHANC@127.0.0.1:{pacs.dicom_port}", f"DCMTK@127.0.0.1:{ports['dcmtk']}"]
         options = {"quiet_seconds": 4, "analysts": 1, "max_study_age_days": 30}
         with RunningNode(folder, port=ports["node"], peers=peers, **options) as node:
@@ -135,14 +136,30 @@ def test_only_candidates_are_fetched_and_results_are_sent_only_when_asked(site, 
     assert results_in(pacs, wanted[0]) and not results_in(pacs, wanted[1])
 
 
-def test_c_move_goes_through_the_listener_and_sends_nothing_back(site, studies):
-    node, pacs = site
-    steps = look_back(node.settings, "ORTHANC", "third", method="move")
-    assert steps[t2_of(studies["third"])].outcome == "fetched"
-    assert node.settled(t2_of(studies["third"])).revision == 1
-    assert node.logged("received", series_uid=t2_of(studies["third"])) and not results_in(
-        pacs, studies["third"]
-    )
+def test_c_move_sends_nothing_back_but_a_push_just_after_it_gets_its_result(site, studies):
+    (node, pacs), study = site, studies["moved"]
+    steps = look_back(node.settings, "ORTHANC", "moved", method="move")
+    assert steps[t2_of(study)].outcome == "fetched"
+    assert node.settled(t2_of(study)).revision == 1
+    assert node.logged("received", series_uid=t2_of(study)) and not results_in(pacs, study)
+
+    push(list(map(encode, study.t2)), node.port, node.ae_title, "ORTHANC")
+    assert node.settled(t2_of(study)).revision == 1
+    assert results_in(pacs, study)
+
+
+def test_a_push_after_a_c_move_that_failed_is_routed(tmp_path):
+    """The archive knows no way to this node."""
+    datasets = make_series(make_head(slices=15, matrix=(64, 64)).volume, StudyOptions())
+    for dataset in datasets:
+        dataset.AccessionNumber = "astray"
+    with Orthanc(tmp_path, callers=["DICOM_CAD"], dicomweb=False) as pacs:
+        pacs.upload(datasets)
+        with RunningNode(tmp_path, peers=[f"ORTHANC@127.0.0.1:{pacs.dicom_port}"]) as node:
+            (step,) = look_back(node.settings, "ORTHANC", "astray", method="move").values()
+            assert step.outcome == "failed"
+            push(list(map(encode, datasets)), node.port, node.ae_title, "ORTHANC")
+            assert [route.destination for route in node.rows("routes")] == ["ORTHANC"]
 
 
 @pytest.mark.parametrize("method", ["get", "move"])
@@ -152,6 +169,8 @@ def test_an_archive_that_tells_no_physics_gives_one_image_of_each_decoy(site, st
     assert [uid for uid, step in steps.items() if step.outcome != "passed over"] == [t2_of(study)]
     assert Spool(settings.spool_root).count(key_of(t2_of(study))) == len(study.t2)
     with database.connect(settings).connect() as connection:
+        assert not connection.scalar(sa.select(series.c.moved).filter_by(series_uid=t2_of(study)))
+        assert not connection.execute(routes.select().filter_by(destination="DCMTK")).all()
         details = connection.scalars(
             sa.select(events.c.detail).filter_by(event="received", actor="DCMTK")
         ).all()
@@ -162,10 +181,16 @@ def test_an_archive_that_tells_no_physics_gives_one_image_of_each_decoy(site, st
     }
 
 
-@pytest.mark.parametrize(("method", "routed"), [("get", ["SCANNER"]), ("move", [])])
-def test_a_series_pushed_during_its_look_back_by_c_get_gets_its_result(stopped, method, routed):
+@pytest.mark.parametrize(
+    ("method", "marked", "routed"),
+    [("get", False, ["SCANNER"]), ("move", True, ["SCANNER"]), ("move", False, [])],
+)
+def test_a_push_during_a_look_back_is_routed_if_it_can_be_told_apart(stopped, method, marked, routed):
     with database.connect(stopped).begin() as connection:
         expect_look_back(connection, "1.2.3", "ORTHANC", None, moved=method == "move")
+        if method == "move":
+            archive = Sender("ORTHANC", "127.0.0.1", "ORTHANC")
+            note_images(connection, "1.2.3", archive, 30, shown={}, asked_for=marked)
         note_images(connection, "1.2.3", Sender("SCANNER", "127.0.0.1", "SCANNER"), 30, shown={})
         assert connection.scalars(sa.select(routes.c.destination)).all() == routed
 
