@@ -3,9 +3,9 @@
 import threading
 
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, StoragePresentationContexts, build_context, evt
+from pynetdicom import StoragePresentationContexts, build_context, evt
 
-from dicom_cad.reactor import REQUESTOR_HANDLERS
+from dicom_cad.reactor import Caller
 
 LOOPBACK = "127.0.0.1"
 PLAIN = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
@@ -17,7 +17,7 @@ class Station:
         self.received = []
         self.requestor = None
         self._arrived = threading.Condition()
-        self._ae = AE(ae_title)
+        self._ae = Caller(ae_title)
         for uid in classes or [context.abstract_syntax for context in StoragePresentationContexts]:
             self._ae.add_supported_context(uid, list(syntaxes))
 
@@ -43,7 +43,7 @@ class Station:
 
     def associate(self, node, contexts, called=None):
         title = called or node.ae_title
-        return self._ae.associate(LOOPBACK, node.port, contexts, title, evt_handlers=REQUESTOR_HANDLERS)
+        return self._ae.associate(LOOPBACK, node.port, contexts, title)
 
     def push(self, node, datasets):
         """The status of each."""

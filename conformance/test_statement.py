@@ -131,6 +131,7 @@ def test_limits():
         "Frames in an object": limits.MAX_FRAMES,
         "Images in a series": limits.MAX_IMAGES,
         "Voxels in an object or series": limits.MAX_VOXELS,
+        "Size of one answer to a query or retrieval, in MiB": reactor.MAX_ANSWER_BYTES >> 20,
         "Seconds for a caller to request an association": listener.REQUEST_SECONDS,
         "Seconds that an association may be idle": reactor.IDLE_SECONDS,
         "Seconds for a destination to accept a connection": application_entity.CONNECT_SECONDS,

@@ -2,6 +2,7 @@ import hashlib
 import inspect
 
 import pytest
+from pynetdicom import AE
 from pynetdicom.acse import ACSE
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
@@ -11,10 +12,15 @@ from pynetdicom.transport import AssociationSocket
 
 RELIED_ON = {
     ACSE._negotiate_as_acceptor: "fffd360957c4",
+    ACSE._negotiate_as_requestor: "507959152c58",
+    AE.associate: "dbc8cf470903",
     Association.__init__: "eb07516b8009",
-    Association._run_reactor: "f28838c5559e",
+    Association.request: "928cd0e3013c",
+    Association.release: "c7d713502b77",
+    Association._handle_no_response: "6f3d62518395",
     Association.kill: "8f9713666a7f",
     Association._serve_request: "2f24c1759cdf",
+    AssociationSocket.connect: "aeeeae413bd3",
     AssociationSocket.send: "1ea8158c0b51",
     DIMSEServiceProvider.receive_primitive: "5f99c86b14a1",
     DULServiceProvider._process_recv_primitive: "4c0ebbb3e646",

@@ -186,22 +186,39 @@ class Association(Link):
         return int.from_bytes(self.read_message()[1][_STATUS], "little")
 
 
+def acceptance(body):
+    """The answer to a request that takes all its contexts, and their syntaxes by ID."""
+    syntaxes = {}
+    for kind, context in _items(body[68:]):
+        if kind == 0x20:
+            offered = [_text(value) for kind, value in _items(context[4:]) if kind == 0x40]
+            syntaxes[context[0]] = EXPLICIT if EXPLICIT in offered else offered[0]
+    accepted = (_item(0x21, bytes([n, 0, 0, 0]) + _item(0x40, syntax)) for n, syntax in syntaxes.items())
+    return _negotiation(ACCEPT, body[4:36], accepted), syntaxes
+
+
+def response(context_id, elements, data=()):
+    """The PDUs of a success, for the request with these elements. `data` are fragments of a data set."""
+    field, message_id = (int.from_bytes(elements[number], "little") for number in (_FIELD, _MESSAGE_ID))
+    uids = {number: _text(elements[number]) for number in (_CLASS, _INSTANCE) if number in elements}
+    answer = {
+        _FIELD: 0x8000 | field,
+        _ANSWERS: message_id,
+        _STATUS: 0,
+        _DATA_SET: 0 if data else _NO_DATA_SET,
+    }
+    pdus = [_fragment(context_id, _IS_COMMAND | _IS_LAST, _command(uids | answer))]
+    pdus += (_fragment(context_id, _IS_LAST * (n == len(data)), part) for n, part in enumerate(data, 1))
+    return b"".join(pdus)
+
+
 def accept(connection, take):
     """The receiver's end. Accepts anything uncompressed, and acknowledges when `take(object)` returns."""
     with Link(connection) as link:
-        _, body = link.read()
-        syntaxes = {}
-        for kind, context in _items(body[68:]):
-            if kind == 0x20:
-                offered = [_text(value) for kind, value in _items(context[4:]) if kind == 0x40]
-                syntaxes[context[0]] = EXPLICIT if EXPLICIT in offered else offered[0]
-        accepted = (_item(0x21, bytes([n, 0, 0, 0]) + _item(0x40, syntax)) for n, syntax in syntaxes.items())
-        link.send(_negotiation(ACCEPT, body[4:36], accepted))
+        answer, syntaxes = acceptance(link.read()[1])
+        link.send(answer)
         while message := link.read_message():
             context_id, elements, data = message
-            uids = {number: _text(elements[number]) for number in (_CLASS, _INSTANCE)}
-            take(Encoded(*uids.values(), syntaxes[context_id], data))
-            answer = {_FIELD: 0x8001, _ANSWERS: int.from_bytes(elements[_MESSAGE_ID], "little"), _STATUS: 0}
-            command = _command(uids | answer | {_DATA_SET: _NO_DATA_SET})
-            link.send(_fragment(context_id, _IS_COMMAND | _IS_LAST, command))
+            take(Encoded(_text(elements[_CLASS]), _text(elements[_INSTANCE]), syntaxes[context_id], data))
+            link.send(response(context_id, elements))
         link.send(pdu(RELEASED))

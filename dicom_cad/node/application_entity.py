@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pynetdicom import AE, build_context
+from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 
@@ -14,7 +14,7 @@ from dicom_cad.node.contexts import VERIFICATION
 from dicom_cad.node.peers import Peer
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.tls import tls_context
-from dicom_cad.reactor import REQUESTOR_HANDLERS
+from dicom_cad.reactor import Caller, Receiver
 
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 60
@@ -27,8 +27,9 @@ class PeerError(DicomCadError):
         """Trying again will not help until someone changes something."""
 
 
-def application_entity(settings: Settings) -> AE:
-    ae = AE(settings.ae_title)
+def application_entity(settings: Settings, receiver: Receiver | None = None) -> Caller:
+    ae = Caller(settings.ae_title)
+    ae.receiver = receiver
     ae.implementation_version_name = f"DICOMCAD_{__version__}"[:16]
     ae.connection_timeout = ae.acse_timeout = CONNECT_SECONDS
     ae.dimse_timeout = ae.network_timeout = ANSWER_SECONDS
@@ -37,15 +38,18 @@ def application_entity(settings: Settings) -> AE:
 
 @contextmanager
 def associate(
-    settings: Settings, peer: Peer, contexts: Sequence[PresentationContext], **options: Any
+    settings: Settings,
+    peer: Peer,
+    contexts: Sequence[PresentationContext],
+    receiver: Receiver | None = None,
+    **options: Any,
 ) -> Iterator[Association]:
     """Gives an established association or raises PeerError. Options go to pynetdicom's `associate`."""
     host, port = str(peer.host), peer.port or 0
-    handlers = [*REQUESTOR_HANDLERS, *options.pop("evt_handlers", ())]
     tls = (tls_context(settings.tls, server=False), host) if peer.tls and settings.tls else None
     try:
-        association = application_entity(settings).associate(
-            host, port, list(contexts), str(peer.ae_title), tls_args=tls, evt_handlers=handlers, **options
+        association = application_entity(settings, receiver).associate(
+            host, port, list(contexts), str(peer.ae_title), tls_args=tls, **options
         )
     except (OSError, UnicodeError):
         raise PeerError(f"the host name {host} cannot be resolved") from None

@@ -74,7 +74,7 @@ class Listener:
             log("association broken", logging.WARNING, address=host, error=describe(error))
         finally:
             try:
-                service.close()
+                service.end(released=False)
             finally:
                 self._connections.closed(connection)
                 connection.socket.close()

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -15,12 +15,13 @@ from dicom_cad.imaging.selection import skip_reason
 from dicom_cad.node import audit, database, pull_search
 from dicom_cad.node.application_entity import PeerError
 from dicom_cad.node.arrivals import Sender, expect_look_back
-from dicom_cad.node.intake import Intake, Refused, Status
+from dicom_cad.node.intake import Intake, Status
 from dicom_cad.node.operations import live_workers
 from dicom_cad.node.outcomes import latest_result
 from dicom_cad.node.peers import Peer
 from dicom_cad.node.pull_archive import Archive, Method, RetrieveFailed, open_archive
 from dicom_cad.node.pull_search import Listed, Wanted
+from dicom_cad.node.receiver import SpoolReceiver
 from dicom_cad.node.sending import ConnectionLost
 from dicom_cad.node.settings import Settings
 from dicom_cad.node.spool import key_of
@@ -87,9 +88,9 @@ class LookBack:
                 f"Run pull as the owner of {settings.spool_root}, or the node cannot read the files"
             )
         self._intake = Intake(settings, self._engine)
-        self._visit = self._intake.visit(Sender(peer.name, str(peer.host), destination=None))
+        visit = self._intake.visit(Sender(peer.name, str(peer.host), destination=None))
+        self._receiver = SpoolReceiver(self._intake, visit)
         self._destination = peer.destination if options.send else None
-        self._refusal: Refused | None = None
         self._marks_its_moves = False
 
     @property
@@ -119,7 +120,7 @@ class LookBack:
 
     @contextmanager
     def _open(self) -> Iterator[Archive]:
-        with open_archive(self._settings, self._peer, self._options.method, self._store) as archive:
+        with open_archive(self._settings, self._peer, self._options.method, self._receiver) as archive:
             if archive.moves and not (self._options.dry_run or self.node_is_running):
                 raise DicomCadError("C-MOVE needs the node to be running: start `dicom-cad serve` first")
             yield archive
@@ -133,7 +134,7 @@ class LookBack:
             time.sleep(0.2)
 
     def _attempt(self, archive: Archive, listed: Listed) -> tuple[Outcome, str]:
-        self._refusal, whole = None, False
+        self._receiver.refusal, whole = None, False
         try:
             outcome = self._series(archive, listed)
             whole = True
@@ -142,13 +143,13 @@ class LookBack:
         except PeerError as error:
             if isinstance(error, RetrieveFailed):
                 self._expect_no_more(listed, moved=False)
-            if self._refusal and self._refusal.status is Status.OUT_OF_RESOURCES:
-                raise DicomCadError(f"The node cannot store images: {self._refusal}") from None
+            if (refusal := self._receiver.refusal) and refusal.status is Status.OUT_OF_RESOURCES:
+                raise DicomCadError(f"The node cannot store images: {refusal}") from None
             if error.permanent or isinstance(error, ConnectionLost):
                 raise
-            return Outcome.FAILED, str(self._refusal or error)
+            return Outcome.FAILED, str(refusal or error)
         finally:
-            self._visit.end(released=whole)
+            self._receiver.end(released=whole)
 
     def _series(self, archive: Archive, listed: Listed) -> tuple[Outcome, str]:
         choosy = not self._options.every_series
@@ -200,16 +201,6 @@ class LookBack:
         if row.state == SeriesState.EXPECTED:
             raise PeerError("the archive sent nothing")
         self._marks_its_moves |= archive.moves and not row.moved
-
-    def _store(self, file: bytes) -> int:
-        with closing(self._intake.upload()) as upload:
-            upload.write(file)
-            try:
-                self._visit.store(upload)
-            except Refused as refusal:
-                self._refusal = refusal
-                return refusal.status
-        return 0x0000
 
     def _earlier(self, listed: Listed, count: int) -> tuple[Outcome, str] | None:
         """What an earlier run settled, or a sender brought, unless the series has grown since."""

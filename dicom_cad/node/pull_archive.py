@@ -7,7 +7,7 @@ from typing import Literal
 from pydicom import Dataset, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.uid import UID
-from pynetdicom import _config, build_context, build_role, evt
+from pynetdicom import _config, build_context, build_role
 from pynetdicom.association import Association
 
 from dicom_cad.errors import DicomCadError
@@ -16,6 +16,7 @@ from dicom_cad.node.contexts import MR_CLASSES, MR_SYNTAXES
 from dicom_cad.node.peers import Peer
 from dicom_cad.node.sending import ConnectionLost
 from dicom_cad.node.settings import Settings
+from dicom_cad.reactor import MAX_PDU_BYTES, Receiver
 
 Method = Literal["auto", "get", "move"]
 
@@ -43,10 +44,8 @@ class RetrieveFailed(PeerError):
 
 
 @contextmanager
-def open_archive(
-    settings: Settings, peer: Peer, method: Method, store: Callable[[bytes], int]
-) -> Iterator["Archive"]:
-    """`store` gets each file that C-GET brings, and gives the status."""
+def open_archive(settings: Settings, peer: Peer, method: Method, receiver: Receiver) -> Iterator["Archive"]:
+    """`receiver` gets what C-GET brings."""
     contexts = [build_context(model) for model in (FIND, MOVE, GET)]
     # A context for each syntax, so that the archive can send an image as it holds it.
     contexts += [build_context(class_uid, syntax) for class_uid in MR_CLASSES for syntax in MR_SYNTAXES]
@@ -55,9 +54,9 @@ def open_archive(
         settings,
         peer,
         contexts,
-        max_pdu=1 << 20,
+        receiver,
+        max_pdu=MAX_PDU_BYTES,
         ext_neg=[build_role(class_uid, scp_role=True) for class_uid in MR_CLASSES + _STRAY_CLASSES],
-        evt_handlers=[(evt.EVT_C_STORE, lambda event: store(event.encoded_dataset()))],
     ) as association:
         association.dimse_timeout = association.network_timeout = RETRIEVE_SECONDS
         yield Archive(association, settings.ae_title, method)

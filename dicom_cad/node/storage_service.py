@@ -2,11 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
-from functools import lru_cache
 
-from pydicom.uid import UID
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import PresentationContext
 
@@ -14,9 +10,10 @@ from dicom_cad.node import metrics
 from dicom_cad.node.arrivals import Sender
 from dicom_cad.node.connections import Connection, Connections
 from dicom_cad.node.contexts import supported_among
-from dicom_cad.node.intake import Intake, Refused, Upload, Visit
+from dicom_cad.node.intake import Intake
 from dicom_cad.node.logs import log
 from dicom_cad.node.peers import addresses_of, is_loopback
+from dicom_cad.node.receiver import SpoolReceiver
 from dicom_cad.node.settings import Settings
 from dicom_cad.reactor import Rejection
 
@@ -26,10 +23,7 @@ TRY_LATER: Rejection = (2, 1, 1)
 LIMIT_EXCEEDED: Rejection = (2, 3, 2)
 
 
-class StorageService:
-    _visit: Visit | None = None
-    _upload: Upload | None = None
-
+class StorageService(SpoolReceiver):
     def __init__(
         self,
         settings: Settings,
@@ -39,7 +33,8 @@ class StorageService:
         address: str,
         secure: bool,
     ) -> None:
-        self._settings, self._intake = settings, intake
+        super().__init__(intake)
+        self._settings = settings
         self._connections, self._connection = connections, connection
         self._address, self._secure = address, secure
 
@@ -81,44 +76,10 @@ class StorageService:
         log("caller refused", logging.WARNING, ae_title=title, address=self._address, remedy=remedy)
         return rejection
 
-    def begin(self, class_uid: str, instance_uid: bytes, syntax: UID) -> Callable[[memoryview], object]:
-        self._upload = self._intake.upload()
-        # Encoding the file's header costs as much as the rest of a small image, and only the UID varies.
-        length = len(instance_uid)
-        self._upload.write(_file_header(class_uid, length, syntax).replace(b"#" * length, instance_uid, 1))
-        return self._upload.write
-
     def store(self, move_originator: str) -> tuple[int, str | None]:
-        assert self._visit and self._upload
-        try:
-            self._visit.store(self._upload, asked_for=move_originator == self._settings.ae_title)
-        except Refused as refusal:
-            # An Error Comment is at most 64 ASCII characters (PS3.7 C.4).
-            return refusal.status, str(refusal).encode("ascii", "replace").decode().replace("\\", "/")[:64]
-        finally:
-            self._drop_upload()
-            self._connection.progress_at = time.monotonic()
-        return 0x0000, None
+        answer = super().store(move_originator)
+        self._connection.progress_at = time.monotonic()
+        return answer
 
     def released(self) -> None:
-        if self._visit:
-            self._visit.end(released=True)
-
-    def close(self) -> None:
-        self._drop_upload()
-        if self._visit:
-            self._visit.end(released=False)
-
-    def _drop_upload(self) -> None:
-        if self._upload:
-            self._upload.close()
-            self._upload = None
-
-
-@lru_cache(maxsize=256)
-def _file_header(class_uid: str, instance_uid_length: int, syntax: UID) -> bytes:
-    placeholder = UID("#" * instance_uid_length)
-    meta = create_file_meta(
-        sop_class_uid=UID(class_uid), sop_instance_uid=placeholder, transfer_syntax=syntax
-    )
-    return bytes(128) + b"DICM" + encode_file_meta(meta)
+        self.end(released=True)

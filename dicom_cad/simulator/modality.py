@@ -6,7 +6,7 @@ from typing import Self
 
 from pydicom import Dataset
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, AllStoragePresentationContexts, evt
+from pynetdicom import AllStoragePresentationContexts, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
@@ -14,7 +14,7 @@ from pynetdicom.status import code_to_category
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicom_cad.errors import DicomCadError
-from dicom_cad.reactor import REQUESTOR_HANDLERS
+from dicom_cad.reactor import Caller
 
 _READABLE_REPORT = "18748-4"
 _PLAIN_SYNTAXES = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
@@ -108,8 +108,8 @@ class Modality:
             while self._arrival.wait(seconds):
                 pass
 
-    def _entity(self) -> AE:
-        entity = AE(self.ae_title)
+    def _entity(self) -> Caller:
+        entity = Caller(self.ae_title)
         entity.maximum_pdu_size = 1 << 20
         entity.connection_timeout = 10
         return entity
@@ -123,7 +123,7 @@ class Modality:
             if syntax == ExplicitVRLittleEndian:
                 entity.add_requested_context(sop_class, ImplicitVRLittleEndian)
         try:
-            association = entity.associate(host, port, ae_title=title, evt_handlers=REQUESTOR_HANDLERS)
+            association = entity.associate(host, port, ae_title=title)
         except (OSError, UnicodeError):
             raise DicomCadError(f"Cannot reach {peer}: the host name is not known.") from None
         if association.is_rejected:

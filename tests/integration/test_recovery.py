@@ -4,11 +4,10 @@ import socket
 
 import pytest
 from pydicom import uid
-from pynetdicom import AE
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.node.spool import Spool
-from dicom_cad.reactor import REQUESTOR_HANDLERS
+from dicom_cad.reactor import Caller
 from dicom_cad.reports.reading import read_lines
 from dicom_cad.simulator.modality import Modality
 from tests.integration.studies import key, reports, series, verdicts
@@ -127,12 +126,10 @@ def test_work_in_flight_survives_a_kill_and_an_upgrade(tmp_path):
 
 
 def test_sigterm_lets_an_open_association_and_its_work_finish(tmp_path, modality):
-    images, ae = series(), AE(modality.ae_title)
+    images, ae = series(), Caller(modality.ae_title)
     ae.add_requested_context(uid.MRImageStorage, uid.ExplicitVRLittleEndian)
     with RunningNode(tmp_path, peers=[peer_of(modality)]) as node:
-        association = ae.associate(
-            "127.0.0.1", node.port, ae_title=node.ae_title, evt_handlers=REQUESTOR_HANDLERS
-        )
+        association = ae.associate("127.0.0.1", node.port, ae_title=node.ae_title)
         node.process.send_signal(signal.SIGTERM)
         node.wait_for("draining")
         assert {association.send_c_store(image).Status for image in images} == {0}

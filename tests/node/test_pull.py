@@ -32,6 +32,9 @@ from tests.orthanc import Orthanc
 from tests.running_node import RunningNode, eventually
 from tests.traffic import encode, push
 
+# The command silences pydicom, and these tests go round the command.
+pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
+
 DAYS = {"first": 1, "second": 2, "third": 3, "moved": 4, "plain": 9}
 
 
