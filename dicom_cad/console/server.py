@@ -112,9 +112,6 @@ def _url(http: Http) -> str:
 
 def main() -> None:
     settings, stop = processes.attach("console")
-    if hasattr(os, "nice"):
-        # Receiving comes first: a scanner is waiting on it.
-        os.nice(5)
     try:
         run(settings, stop)
     except (DicomCadError, OSError) as error:

@@ -189,6 +189,6 @@ def the_analyst(spool: Spool, model: Path | None, library: Path | None) -> Analy
     # highdicom's code tables would make each full collection take 100 ms.
     gc.freeze()
     if sys.platform != "win32":
-        # Receiving comes first: a scanner is waiting on it.
+        # Below the worker too, which sends the reports that are ready.
         os.nice(10)
     return analyst

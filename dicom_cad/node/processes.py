@@ -88,6 +88,9 @@ def leave_out_decoders() -> None:
 def attach(name: str) -> tuple[Settings, threading.Event]:
     """A child's first call. Gives the settings, and an event that is set when it should finish and exit."""
     start_logging(name)
+    if sys.platform != "win32":
+        # Receiving comes first: a scanner is waiting on it.
+        os.nice(5)
     # A terminal and some service managers signal the whole group, but the parent stops us in order.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
