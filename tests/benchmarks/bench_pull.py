@@ -18,13 +18,18 @@ from tests.needs import program
 from tests.orthanc import Orthanc
 from tests.usage import AS_INSTALLED
 
-STUDIES = 8
+STUDIES = (8, 64)
 
 
 def run():
+    for count in STUDIES:
+        compare(count)
+
+
+def compare(count):
     head, options, numbers = make_head(), StudyOptions(), itertools.count()
-    studies = [make_study(head, options) for _ in range(STUDIES)]
-    print(f"  {STUDIES} studies of {len(studies[0].datasets)} images, {len(studies[0].t2)} of them axial T2")
+    studies = [make_study(head, options) for _ in range(count)]
+    print(f"  {count} studies of {len(studies[0].datasets)} images, {len(studies[0].t2)} of them axial T2")
     environment = os.environ | AS_INSTALLED | {"TCP_NODELAY": "1"}
     with scratch() as folder, Orthanc(folder, callers=["DICOM_CAD"], dicomweb=False) as pacs:
         pacs.upload(dataset for study in studies for dataset in study.datasets)
@@ -52,7 +57,7 @@ def run():
             return timed(program("getscu"), "-S", "-od", folder, *keys, *call)
 
         times = interleave(
-            {"pull": first_pull, "pull again": lambda: pull(folder / "data0"), "getscu": getscu}, 2
+            {"pull": first_pull, "pull again": lambda: pull(folder / "data0"), "getscu": getscu}, 5
         )
         for name, values in times.items():
             show(name, values, "s")
