@@ -72,6 +72,8 @@ class Analyst:
             raise DicomCadError("none of the series' files can be read")
         if job.earlier and not _is_news(scan, job.earlier):
             return NoResult.UNCHANGED
+        # The analysis gets their room. It seldom ends in waiting for more, and then they are read again.
+        self._decoded.pop(job.series_key, None)
         analysis = analyse(scan, self._model)
         assessment = analysis.assessment
         if not (job.quiet or scan.completeness is Completeness.COUNTED or assessment.whole_brain):
@@ -92,7 +94,6 @@ class Analyst:
             findings = Findings.load(folder)
             scan = findings.scan(self._spool.image_folder(series_key))
         self._latest = None
-        self._decoded.pop(series_key, None)
         kinds = []
         for kind in (Kind.MEASUREMENTS, Kind.KEY_IMAGE):
             if dataset := results.build(kind, scan, findings.assessment, findings.options):
