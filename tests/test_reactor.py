@@ -37,4 +37,4 @@ def fingerprint(function):
 
 @pytest.mark.parametrize("function", RELIED_ON, ids=lambda function: function.__qualname__)
 def test_the_internals_of_pynetdicom_are_those_that_the_reactor_was_written_for(function):
-    assert fingerprint(function) == RELIED_ON[function], "read the change against dicom_cad/reactor.py first"
+    assert fingerprint(function) == RELIED_ON[function], "read the change against dicom_cad/reactor/ first"
