@@ -1,6 +1,5 @@
 """`dicom-cad predict`."""
 
-import gc
 import json
 import sys
 from contextlib import ExitStack, closing
@@ -9,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from dicom_cad import loading
 from dicom_cad.cli.learning_options import progress_display
 
 
@@ -40,18 +40,15 @@ def predict(
     ] = None,
 ) -> None:
     """Assess each series, volume or picture. With --csv or --masks, a stopped run resumes when repeated."""
-    # Imports are most of a short run, and collecting garbage among them adds a tenth to it.
-    gc.disable()
-    from dicom_cad.cohort import running, table
-    from dicom_cad.cohort.jobs import plan
-    from dicom_cad.cohort.journal import open_journal
-    from dicom_cad.cohort.work import Request, prepare
-    from dicom_cad.learning.spreadsheet import csv_rows, csv_text
-    from dicom_cad.reports.dicom.options import kinds_named
-    from dicom_cad.triage.assessment import RESEARCH_USE
+    with loading.libraries():
+        from dicom_cad.cohort import running, table
+        from dicom_cad.cohort.jobs import plan
+        from dicom_cad.cohort.journal import open_journal
+        from dicom_cad.cohort.work import Request, prepare
+        from dicom_cad.learning.spreadsheet import csv_rows, csv_text
+        from dicom_cad.reports.dicom.options import kinds_named
+        from dicom_cad.triage.assessment import RESEARCH_USE
 
-    gc.freeze()
-    gc.enable()
     if objects and not out:
         raise typer.BadParameter("--objects needs --out")
     request = Request(model, library, out, masks, prior, kinds_named(objects.split(",")) if objects else ())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dicom_cad import loading
 from dicom_cad.cli import node_options as shared
 from dicom_cad.cli.node_options import Config, DataDir, Title
 
@@ -48,19 +49,20 @@ def pull(
     ae_title: Title = None,
 ) -> None:
     """Look back over an archive: fetch its axial T2 series for the node. Run it again to resume."""
+    with loading.libraries():
+        loading.pydicom_for_headers()
+        from pydicom.config import disable_value_validation
+
+        from dicom_cad.errors import DicomCadError
+        from dicom_cad.imaging.dicom.dicom_file import silence_pydicom
+        from dicom_cad.node.associations import PeerError
+        from dicom_cad.node.config.settings import load_settings
+        from dicom_cad.node.pull.fetching import Options
+        from dicom_cad.node.pull.look_back import LookBack, archive_named
+        from dicom_cad.node.storage.database import DatabaseDown
+
     if not (wanted := shared.selection(day, since, until, accession, sheet)):
         raise typer.BadParameter("give --date, --since, --accession or --sheet.")
-
-    from pydicom.config import disable_value_validation
-
-    from dicom_cad.errors import DicomCadError
-    from dicom_cad.imaging.dicom.dicom_file import silence_pydicom
-    from dicom_cad.node.associations import PeerError
-    from dicom_cad.node.config.settings import load_settings
-    from dicom_cad.node.pull.fetching import Options
-    from dicom_cad.node.pull.look_back import LookBack, archive_named
-    from dicom_cad.node.storage.database import DatabaseDown
-
     os.umask(0o077)
     silence_pydicom()
     logging.disable()

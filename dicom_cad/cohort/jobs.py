@@ -1,21 +1,16 @@
 """Splits the paths that a user gave into pieces that can be assessed apart."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from dicom_cad.errors import DicomCadError
-from dicom_cad.imaging.formats.suffixes import VOLUME_SUFFIXES, ZIP_SUFFIXES, has_suffix
+from dicom_cad.imaging.formats.suffixes import WRITTEN_IMAGE
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.imaging.sources import folder_contents, pool_dicom_files, read_member, read_scans
 from dicom_cad.learning.parallel import Progress, spread
-from dicom_cad.reports.files import WRITTEN_IMAGE
 
-logger = logging.getLogger(__name__)
-
-_MOST_NAMED = 5
 _FILES_OF_A_STUDY = 300
 """Up to here, sorting DICOM files into series first would cost more than it gains."""
 
@@ -29,6 +24,8 @@ class Job:
     files: tuple[str, ...]
     in_folder: bool = False
     """It is one file that was found in the source, so its damage is a result and not an error."""
+    is_quick: bool = False
+    """It holds only skipped series."""
 
     def scans(self) -> Iterator[Scan]:
         """Reads it."""
@@ -61,31 +58,14 @@ def _of_folder(source: str, progress: Progress | None, whole_studies: bool) -> l
     if others:
         wanted = [file for file in others if not WRITTEN_IMAGE.fullmatch(file.name)] or others
         return [Job(source, (str(file),), in_folder=True) for file in wanted]
-    _warn_of_volumes(Path(source))
-    groups = _by_series(dicom, progress, whole_studies) if len(dicom) > _FILES_OF_A_STUDY else [dicom]
-    return [Job(source, tuple(map(str, files))) for files in groups]
+    if len(dicom) > _FILES_OF_A_STUDY and (jobs := list(_by_series(source, dicom, progress, whole_studies))):
+        return jobs
+    return [Job(source, tuple(map(str, dicom)))]
 
 
-def _warn_of_volumes(folder: Path) -> None:
-    """Beside DICOM nothing else is read. A picture there is a preview, but a volume may be a patient."""
-    found = (file.relative_to(folder) for file in folder.rglob("*"))
-    names = sorted(
-        file.as_posix()
-        for file in found
-        if has_suffix(file, VOLUME_SUFFIXES + ZIP_SUFFIXES)
-        and not WRITTEN_IMAGE.fullmatch(file.name)
-        and not any(part.startswith(".") for part in file.parts)
-    )
-    if names:
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        logger.warning(
-            "Left out, since %s also holds DICOM: %s. To assess them, give their own paths.",
-            folder,
-            ", ".join(names[:_MOST_NAMED]) + more,
-        )
-
-
-def _by_series(files: list[Path], progress: Progress | None, whole_studies: bool) -> list[list[Path]]:
+def _by_series(
+    source: str, files: list[Path], progress: Progress | None, whole_studies: bool
+) -> Iterator[Job]:
     """A file that names no series casts doubt on those beside it, so their folder stays together."""
     from dicom_cad.imaging.series.dicom_scans import place_of
 
@@ -104,7 +84,15 @@ def _by_series(files: list[Path], progress: Progress | None, whole_studies: bool
             joined[root(place.series_uid)] = root(file.parent)
         if place.series_uid and whole_studies and (study := place.order[0]):
             joined[root(place.series_uid)] = root(study)
-    groups = defaultdict(list)
+    reasons, groups = defaultdict(set), defaultdict(list)
+    for place, _ in placed:
+        reasons[place.series_uid].add(place.skipped)
+    # A series that is skipped for one reason throughout need not be read again: its first file says it all.
+    plain = {uid for uid, found in reasons.items() if uid and len(found) == 1 and "" not in found}
+    taken = set()
     for place, file in placed:
-        groups[root(place.series_uid or file.parent)].append(file)
-    return list(groups.values()) or [files]
+        if not (place.series_uid in plain and place.series_uid in taken):
+            groups[root(place.series_uid or file.parent)].append((str(file), place.series_uid in plain))
+            taken.add(place.series_uid)
+    for group in groups.values():
+        yield Job(source, tuple(file for file, _ in group), is_quick=all(is_plain for _, is_plain in group))

@@ -30,7 +30,7 @@ def run(jobs: Sequence[Job], request: Request, journal: Journal | None = None) -
             journal.keep(key, future.result())
         return future.result()
 
-    with _workers(len(jobs), request) as submit:
+    with _workers(sum(not job.is_quick for job in jobs), request) as submit:
         for job in jobs:
             key = journal.key(job) if journal else ""
             kept = journal.recall(key) if journal else None

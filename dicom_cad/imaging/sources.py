@@ -1,6 +1,7 @@
 """The one way in: whatever the user points at becomes Scans. Each format's libraries load on first use."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ from dicom_cad.imaging.formats.suffixes import (
     UNREAD_ARCHIVES,
     UNREAD_IMAGES,
     VOLUME_SUFFIXES,
+    WRITTEN_IMAGE,
     ZIP_SUFFIXES,
     has_suffix,
     header_of,
@@ -31,7 +33,10 @@ if TYPE_CHECKING:
 
 type Source = "str | os.PathLike[str] | Dataset | Iterable[str | os.PathLike[str] | Dataset]"
 
+logger = logging.getLogger(__name__)
+
 _READ_IN_A_FOLDER = IMAGE_SUFFIXES + ZIP_SUFFIXES
+_MOST_NAMED = 5
 
 
 def read_scans(source: Source, *, any_plane: bool = False) -> Iterator[Scan]:
@@ -96,8 +101,8 @@ def folder_contents(
 ) -> tuple[list[Path], list[Path]]:
     """A folder's DICOM files and, only if it has none, its files with these suffixes."""
     files = list(_walk(folder))
-    # Beside DICOM, pictures are previews and a viewer's icons.
     if dicom := [file for file in files if _is_dicom(file)]:
+        _warn_of_volumes(folder, set(files) - set(dicom))
         return dicom, []
     if others := [file for file in files if has_suffix(file, suffixes)]:
         return [], others
@@ -129,6 +134,21 @@ def read_mask(path: str | os.PathLike[str], volume: Volume) -> NDArray[np.bool_]
     from dicom_cad.imaging.formats.picture import read_picture_mask
 
     return read_picture_mask(path, volume)
+
+
+def _warn_of_volumes(folder: Path, left_out: Iterable[Path]) -> None:
+    """Beside DICOM, a picture is a preview or a viewer's icon, but a volume may be a patient."""
+    volumes = (file for file in left_out if has_suffix(file, VOLUME_SUFFIXES + ZIP_SUFFIXES))
+    names = sorted(
+        str(file.relative_to(folder)) for file in volumes if not WRITTEN_IMAGE.fullmatch(file.name)
+    )
+    if names:
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        logger.warning(
+            "Left out, since %s also holds DICOM: %s. To assess them, give their own paths.",
+            folder,
+            ", ".join(names[:_MOST_NAMED]) + more,
+        )
 
 
 def _series_uid(path: Path) -> str:

@@ -1,9 +1,12 @@
 """A stack of slices as its source holds them, whatever the file format."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
+# The listener and the worker name this class, and run without NumPy.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 USUAL_FIELD_OF_VIEW_MM = 230.0
 USUAL_THICKNESS_MM = 5.0
@@ -48,6 +51,8 @@ class Volume:
     @property
     def heights(self) -> NDArray[np.float64]:
         """Each slice's distance from the first along the slice normal."""
+        import numpy as np
+
         normal = np.cross(self.orientation[0], self.orientation[1])
         heights: NDArray[np.float64] = np.abs((self.positions - self.positions[0]) @ normal)
         return heights

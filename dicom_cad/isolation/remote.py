@@ -5,6 +5,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, cast
 
+from dicom_cad import loading
 from dicom_cad.isolation.child import Child
 
 _made: dict[str, object] = {}
@@ -35,5 +36,6 @@ class _Proxy:
 
 def _invoke(path: str, recipe: tuple[object, ...], method: str, *arguments: Any, **keywords: Any) -> object:
     if path not in _made:
-        _made[path] = resolve_name(path)(*recipe)
+        with loading.libraries():
+            _made[path] = resolve_name(path)(*recipe)
     return getattr(_made[path], method)(*arguments, **keywords)

@@ -33,7 +33,6 @@ def dismiss_workers() -> None:
 
 
 def _results[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    from joblib import Parallel, delayed
     from threadpoolctl import threadpool_limits
 
     # Matrices here are small: threads inside BLAS only get in each other's way.
@@ -43,5 +42,7 @@ def _results[Item, Result](function: Callable[[Item], Result], items: Sequence[I
             yield function(item)
             elapsed, left = time.perf_counter() - start, len(items) - done
             if elapsed > 0.3 and left > 1 and elapsed / done * left > WORTH_PROCESSES_SECONDS:
+                from joblib import Parallel, delayed
+
                 yield from Parallel(n_jobs=-1, return_as="generator")(map(delayed(function), items[done:]))
                 return

@@ -78,6 +78,7 @@ class Reactor:
             self._socket.deadline = time.monotonic() + IDLE_SECONDS
             if provider.is_open and messages.whole:
                 messages.answer(messages.whole)
+                provider.act()
             while provider.is_open and not messages.msg_queue.empty():
                 context_id, echo = messages.msg_queue.get()
                 self._association._serve_request(echo, context_id)  # type: ignore[arg-type]

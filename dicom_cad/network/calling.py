@@ -99,6 +99,7 @@ class _CallingMessages(Messages):
             )
             if self.whole:
                 self.answer(self.whole)
+                provider.act()
             elif not self.has_progressed:
                 break
         return super().get_msg()

@@ -1,13 +1,12 @@
 """Puts messages together from their fragments, and answers C-STORE requests."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
-from pydicom.filereader import data_element_generator
 from pydicom.uid import UID
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
@@ -15,9 +14,11 @@ from pynetdicom.dimse_messages import C_STORE_RSP
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode
 from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.transport import AssociationSocket
 
 MAX_COMMAND_BYTES = 1 << 16
 MAX_ANSWER_BYTES = 1 << 22
+P_DATA_TF, _WHOLE_COMMAND = 4, 0b11
 
 # Elements of a command set (PS3.7 E.1), and some of their values.
 _CLASS_UID, _COMMAND_FIELD, _MESSAGE_ID, _DATA_SET_TYPE, _INSTANCE_UID = (
@@ -87,9 +88,7 @@ class Messages(DIMSEServiceProvider):
                     self._command = b""
 
     def _begin(self, context_id: int, command: bytes) -> None:
-        values: dict[int, Any] = {
-            int(e.tag): e.value for e in data_element_generator(BytesIO(command), True, True)
-        }
+        values = dict(_elements(command))
         is_store = values[_COMMAND_FIELD] == _C_STORE_RQ and values[_DATA_SET_TYPE] != _NO_DATA_SET
         if not (is_store and self._receiver):
             if not self.is_agreed(values[_COMMAND_FIELD]):
@@ -117,7 +116,11 @@ class Messages(DIMSEServiceProvider):
         length = len(store.instance_uid)
         command = _response(store.class_uid, length, status, comment)
         command = command.replace(b"#" * length, store.instance_uid, 1).replace(_ANY_ID, store.message_id, 1)
-        self.dul.send_pdu(_fragment(store.context_id, command))
+        # Past the state machine, which would only pass it on, at four times the cost.
+        head = struct.pack(
+            ">BxLLBB", P_DATA_TF, len(command) + 6, len(command) + 2, store.context_id, _WHOLE_COMMAND
+        )
+        cast(AssociationSocket, self.dul.socket).send(head + command)
 
 
 @dataclass
@@ -130,8 +133,16 @@ class _Store:
     take: Callable[[memoryview], object]
 
 
-def _fragment(context_id: int, content: bytes | memoryview, control: int = 0b11) -> P_DATA:
-    """By default a whole command."""
+def _elements(command: bytes) -> Iterator[tuple[int, bytes]]:
+    """A command set is flat, and always in implicit VR little endian (PS3.7 6.3.1)."""
+    position = 0
+    while position + 8 <= len(command):
+        group, number, length = struct.unpack_from("<HHL", command, position)
+        position += 8 + length
+        yield group << 16 | number, command[position - length : position]
+
+
+def _fragment(context_id: int, content: bytes | memoryview, control: int = _WHOLE_COMMAND) -> P_DATA:
     primitive = P_DATA()
     primitive.presentation_data_value_list.append((context_id, bytes([control]) + content))
     return primitive

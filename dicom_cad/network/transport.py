@@ -11,14 +11,15 @@ from pynetdicom.association import Association
 from pynetdicom.dul import DULServiceProvider
 from pynetdicom.transport import AssociationSocket
 
-from dicom_cad.network.messages import Messages
+from dicom_cad.network.messages import P_DATA_TF, Messages
 from dicom_cad.network.tolerance import tolerated
 
 MAX_PDU_BYTES = 1 << 20
 MAX_REQUEST_BYTES = 1 << 18
 IDLE_SECONDS = 300.0
 
-_A_ASSOCIATE_AC, _P_DATA_TF = 2, 4
+_READ_AHEAD_BYTES = 1 << 18
+_A_ASSOCIATE_AC = 2
 
 
 def drop_logging(association: Association) -> None:
@@ -35,24 +36,33 @@ class BlockingSocket(AssociationSocket):
     limit = MAX_REQUEST_BYTES
     unread = last_sent = b""
     _buffer = memoryview(b"")
+    _start = _end = 0
 
     def read(self, count: int) -> memoryview:
         """The next bytes, valid until the next call: fresh memory would cost more than receiving them."""
         if count > self.limit or self.socket is None:
             raise ConnectionError("a PDU longer than agreed")
-        if count > len(self._buffer):
-            self._buffer = memoryview(bytearray(count))
-        rest = self._buffer[:count]
-        while rest:
+        if self._end - self._start < count:
+            self._receive(self.socket, count)
+        self._start += count
+        return self._buffer[self._start - count : self._start]
+
+    def _receive(self, connection: socket.socket, count: int) -> None:
+        """Takes all that has come, since many senders cut an image into PDUs of 16 kB."""
+        held = self._buffer[self._start : self._end]
+        if (wanted := max(count, min(16 * count, _READ_AHEAD_BYTES))) > len(self._buffer):
+            self._buffer = memoryview(bytearray(wanted))
+        self._buffer[: len(held)] = held
+        self._start, self._end = 0, len(held)
+        while self._end < count:
             # A deadline for the whole PDU: a byte now and then does not keep a connection alive.
             left = max(self.deadline - time.monotonic(), 1e-3)
             # Setting it hands the GIL to another association's thread, so near enough will do.
-            if not math.isclose(left, self.socket.gettimeout() or 0, rel_tol=0.01):
-                self.socket.settimeout(left)
-            if not (received := self.socket.recv_into(rest)):
+            if not math.isclose(left, connection.gettimeout() or 0, rel_tol=0.01):
+                connection.settimeout(left)
+            if not (received := connection.recv_into(self._buffer[self._end :])):
                 raise ConnectionError("closed by the peer")
-            rest = rest[received:]
-        return self._buffer[:count]
+            self._end += received
 
     def negotiation(self, header: memoryview | bytes) -> bytes:
         """The A-ASSOCIATE PDU that begins with this header, without what is to be ignored."""
@@ -78,7 +88,7 @@ class Provider(DULServiceProvider):
 
     def take(self, header: memoryview) -> None:
         """Reads the rest of a PDU, and acts on it."""
-        if header[0] == _P_DATA_TF and self.assoc.is_established:
+        if header[0] == P_DATA_TF and self.assoc.is_established:
             cast(Messages, self.assoc.dimse).take_pdu(self.socket.read(int.from_bytes(header[2:])))
         else:
             self.socket.unread = (

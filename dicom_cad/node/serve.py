@@ -11,13 +11,14 @@ from pathlib import Path
 
 import filelock
 
-from dicom_cad import __version__
+from dicom_cad import __version__, loading
 from dicom_cad.errors import DicomCadError
 from dicom_cad.isolation.child import Child
 from dicom_cad.node.config.settings import Settings
 from dicom_cad.node.logs import log, start_logging
-from dicom_cad.node.services import Supervisor, leave_out_decoders
+from dicom_cad.node.services import Supervisor
 from dicom_cad.node.storage import data_dir, work
+from dicom_cad.node.storage.durable import write_durably
 
 ASSOCIATION_DRAIN_SECONDS = 20
 
@@ -25,7 +26,6 @@ ASSOCIATION_DRAIN_SECONDS = 20
 def serve(settings: Settings, others: Mapping[str, str]) -> None:
     """Runs until SIGTERM or Ctrl-C. `others` names further services, each as "module:Class"."""
     start_logging("listener")
-    leave_out_decoders()
     stop = threading.Event()
     for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
         if number := getattr(signal, name, None):
@@ -33,18 +33,20 @@ def serve(settings: Settings, others: Mapping[str, str]) -> None:
     if settings.model:
         model_summary(settings.model)
     with _own_folders(settings):
-        # After the metrics folder is known: prometheus-client reads it when it is imported.
-        from dicom_cad.node.ingest.listener import Listener
-        from dicom_cad.node.upgrade import open_store
+        with loading.libraries():
+            loading.pydicom_for_headers()
+            # After the metrics folder is known: prometheus-client reads it when it is imported.
+            from dicom_cad.node.ingest.listener import Listener
+            from dicom_cad.node.upgrade import open_store
 
-        store = open_store(settings)
-        work.client(store.engine)
+            store = open_store(settings)
+            work.client(store.engine)
         listener = Listener(store)
         notice = "research software, not a medical device"
         log("starting", version=__version__, shadow=settings.shadow, notice=notice)
         listener.start()
-        paths = {"worker": "dicom_cad.node.worker:Worker", **others}
-        services = [Supervisor(name, path, settings) for name, path in paths.items()]
+        services = [Supervisor("worker", "dicom_cad.node.worker:Worker", _with_own_model(settings))]
+        services += [Supervisor(name, path, settings) for name, path in others.items()]
         # With a timeout, because Windows delivers no signal during an endless wait.
         while not stop.wait(1):
             pass
@@ -55,6 +57,15 @@ def serve(settings: Settings, others: Mapping[str, str]) -> None:
         for service in services:
             service.wait()
         log("stopped")
+
+
+def _with_own_model(settings: Settings) -> Settings:
+    """Analysts start again and again, and a model that is trained over the node's must wait for a restart."""
+    if settings.model:
+        with suppress(OSError):
+            write_durably(copy := settings.data_dir / "served.dcad", settings.model.read_bytes())
+            return settings.model_copy(update={"model": copy})
+    return settings
 
 
 def model_summary(path: Path | None) -> str:

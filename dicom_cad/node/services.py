@@ -9,6 +9,7 @@ from typing import Protocol
 
 from dicom_cad.isolation.child import Child, ChildFailed
 from dicom_cad.isolation.remote import Remote
+from dicom_cad.loading import leave_out_decoders
 from dicom_cad.node.clock import TICK_SECONDS
 from dicom_cad.node.config.settings import Settings
 from dicom_cad.node.logs import describe, log, start_logging
@@ -76,12 +77,6 @@ class Supervisor:
                 raise ChildFailed("the child process ended")
             self._service.within(self._patience).tick()
         self._service.within(STOP_SECONDS).stop()
-
-
-def leave_out_decoders() -> None:
-    """Keeps pydicom from loading 35 MB of decoders, which only a child with limits may use."""
-    for module in ("gdcm", "jpeg_ls", "pylibjpeg", "openjpeg", "rle"):
-        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
 
 
 def _prepare(name: str) -> None:

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from dicom_cad import loading
 from dicom_cad.node import wake_up
 from dicom_cad.node.analysis.examination import Examiner
 from dicom_cad.node.analysis.pool import Pool
@@ -38,7 +39,7 @@ class Worker:
         self._tasks: dict[str, Future[None]] = {}
         self._troublesome: set[str] = set()
 
-        # Imported now, so that the analyst starts up on the other core meanwhile.
+        loading.pydicom_for_headers()
         from dicom_cad.node.delivery.dispatch import deliver
         from dicom_cad.node.delivery.outputs import output_for
         from dicom_cad.node.workflows import Workflows
@@ -76,8 +77,7 @@ class Worker:
         except (OSError, *DatabaseDown) as error:
             self._clock.interrupt()
             log_failure("heartbeat failed", error)
-        if self._is_due("rest", 20):
-            self._pool.rest()
+        self._pool.rest()
         if self._is_due("tidy", 600):
             self._in_background("tidy", self._tidy)
 
@@ -140,6 +140,7 @@ class Worker:
             elif message == wake_up.REFUSED:
                 self._clock.interrupt()
             elif is_key(message):
+                self._pool.warm()
                 # Decoding ahead pays only for a lone series: receiving several needs the cores.
                 moment = time.monotonic()
                 if message != latest[0] and moment - latest[1] < _CROWD_SECONDS:

@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 
     from dicom_cad.reports.dicom.options import Options
 
-WRITTEN_IMAGE = re.compile(r".*_[0-9a-f]{8}_(mask|probability)\.nii\.gz")
-"""The names of the images that are written here."""
-
 _PROBABILITY_STEPS = 1024
 _LONGEST_NAME = 150
 

@@ -8,6 +8,8 @@ from pydicom.datadict import dictionary_VR, tag_for_keyword
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
+from dicom_cad.imaging.dicom.attributes import Attributes
+from dicom_cad.imaging.series import selection
 from dicom_cad.imaging.series.assembly import assemble, read_object
 from dicom_cad.imaging.volume import Volume
 from dicom_cad.simulator.study import StudyOptions, make_series
@@ -56,3 +58,7 @@ def scan_of(datasets):
 
 def texts(scan):
     return " ".join(filter(None, [scan.skipped, scan.unusable, *scan.doubts]))
+
+
+def skip_reason(header, **options):
+    return selection.skip_reason(Attributes.of(header), **options)

@@ -21,10 +21,9 @@ from dicom_cad.imaging import limits
 from dicom_cad.imaging.dicom.attributes import Attributes
 from dicom_cad.imaging.dicom.dicom_file import read_header
 from dicom_cad.imaging.series.assembly import assemble, read_object
-from dicom_cad.imaging.series.selection import skip_reason
 from dicom_cad.imaging.sources import read_scans
 from dicom_cad.simulator.study import write_datasets
-from tests.imaging.samples import NAME, PATIENT_ID, edit, edit_all, encoded, ramp, series, texts
+from tests.imaging.samples import NAME, PATIENT_ID, edit, edit_all, encoded, ramp, series, skip_reason, texts
 
 PIXEL_DATA = b"\xe0\x7f\x10\x00"
 ITEM = b"\xfe\xff\x00\xe0"

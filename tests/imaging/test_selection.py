@@ -9,8 +9,7 @@ from pydicom.uid import CTImageStorage
 
 from dicom_cad.imaging.dicom.dicom_file import read_header
 from dicom_cad.imaging.series.assembly import read_object
-from dicom_cad.imaging.series.selection import skip_reason
-from tests.imaging.samples import NAME, edit, edit_all, encoded, ramp, scan_of, series, texts
+from tests.imaging.samples import NAME, edit, edit_all, encoded, ramp, scan_of, series, skip_reason, texts
 
 CORONAL, SAGITTAL = [1, 0, 0, 0, 0, -1], [0, 1, 0, 0, 0, -1]
 PHILIPS_REFORMAT = ["DERIVED", "SECONDARY", "PROJECTION IMAGE", "M", "SE"]

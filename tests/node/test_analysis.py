@@ -124,7 +124,7 @@ def test_a_correction_can_be_undone_but_not_by_one_image(rig):
 
 
 def test_senders_take_turns_and_look_backs_come_last(monkeypatch):
-    monkeypatch.setattr(pool.AnalystProcess, "ready", lambda self: type("Idle", (), {"forget": int}))
+    monkeypatch.setattr(pool.AnalystProcess, "ready", lambda self: None)
     analysts, served, threads = pool.Pool(Settings(analysts=1)), [], []
 
     def borrow(turn):

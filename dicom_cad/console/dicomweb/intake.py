@@ -149,7 +149,7 @@ def _store(intake: Intake, upload: Upload, study_uid: str) -> Stored:
     try:
         if study_uid and (values := _peek(upload)) and values.text("StudyInstanceUID") != study_uid:
             raise Refused(Status.DOES_NOT_MATCH, "the object is of another study than the URL names")
-        return _stored(Attributes.of(intake.store(upload)))
+        return _stored(intake.store(upload))
     except Refused as refusal:
         return _stored(_peek(upload), refusal.status, str(refusal))
     finally:

@@ -6,23 +6,15 @@ faster than pydicom's conversion and validation, which matters in the listener.
 
 import math
 import struct
-from collections.abc import Iterator
-from functools import cache, lru_cache
-from io import BytesIO
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache, wraps
 from typing import Any, Self
 
 from pydicom import DataElement, Dataset
 from pydicom.datadict import dictionary_VR, tag_for_keyword
-from pydicom.dataelem import RawDataElement
-from pydicom.filereader import data_element_generator
 from pydicom.multival import MultiValue
-from pydicom.tag import BaseTag
 
-Elements = dict[int, DataElement | RawDataElement]
-
-UNDEFINED_LENGTH = 0xFFFFFFFF
-ITEM_TAGS = {True: b"\xfe\xff\x00\xe0", False: b"\xff\xfe\xe0\x00"}
-"""By whether the encoding is little endian."""
+from dicom_cad.imaging.dicom.header_parser import Element, Elements, elements_of, items
 
 _LONGEST_REMEMBERED = 256
 _BINARY = {"US": "H", "SS": "h", "UL": "L", "SL": "l", "FL": "f", "FD": "d"}
@@ -55,9 +47,9 @@ _FUNCTIONAL_GROUPS = [
         "PixelMeasures",
         "PixelValueTransformation",
         "PlaneOrientation",
-        "PlanePosition",
     )
 ]
+_PLANE_POSITION, _POSITION = 0x00209113, 0x00200032
 
 
 class Attributes:
@@ -70,25 +62,23 @@ class Attributes:
     def of(cls, dataset: Dataset, *only: str) -> Self:
         """The values of a dataset. Naming the few that will be asked for is quicker."""
         if not only:
-            return cls(_elements(dataset))
+            return cls(elements_of(dataset))
         tags = (_standard(keyword)[0] for keyword in only)
         found = ((tag, dataset.get_item(tag, keep_deferred=True)) for tag in tags)
         return cls({tag: element for tag, element in found if element is not None})
 
     def frames(self) -> list[Attributes]:
         """One for each frame, with its functional groups laid over the object's own values."""
-        shared = self.elements | _flatten(self.item("SharedFunctionalGroupsSequence").elements)
-        groups = items(self._find("PerFrameFunctionalGroupsSequence")[0])
-        return [Attributes(shared | _flatten(group)) for group in groups] or [Attributes(shared)]
-
-    def is_like(self, other: Attributes, *, but_for: str) -> bool:
-        """Whether the two are sure to agree on every value but one."""
-        theirs, exception = other.elements, _standard(but_for)[0]
-        return self.elements.keys() == theirs.keys() and all(
-            tag == exception or (isinstance(ours.value, bytes) and ours.value == theirs[tag].value)
-            for tag, ours in self.elements.items()
-            if ours is not theirs[tag]
-        )
+        groups = self.item("SharedFunctionalGroupsSequence").elements
+        shared = self.elements | _flatten(map(groups.get, (*_FUNCTIONAL_GROUPS, _PLANE_POSITION)))
+        frames: list[Attributes] = []
+        common, last = shared, None
+        for groups in items(self._find("PerFrameFunctionalGroupsSequence")[0]):
+            if (others := list(map(groups.get, _FUNCTIONAL_GROUPS))) != last:
+                common, last = shared | _flatten(others), others
+            position = next(items(groups.get(_PLANE_POSITION)), {}).get(_POSITION)
+            frames.append(Attributes(common if position is None else common | {_POSITION: position}))
+        return frames or [Attributes(shared)]
 
     def item(self, keyword: str) -> Attributes:
         """The first item of a sequence."""
@@ -133,7 +123,7 @@ class Attributes:
         number = self.number(keyword)
         return None if number is None or abs(number) >= 2**32 else int(number)
 
-    def _find(self, keyword: str) -> tuple[DataElement | RawDataElement | None, str]:
+    def _find(self, keyword: str) -> tuple[Element | None, str]:
         if keyword not in _PRIVATE:
             tag, vr = _standard(keyword)
             return self.elements.get(tag), vr
@@ -145,23 +135,32 @@ class Attributes:
         return None, vr
 
 
-def items(element: DataElement | RawDataElement | None) -> Iterator[Elements]:
-    """The items of a sequence, as far as they can be read. Nothing for any other element."""
-    if isinstance(element, DataElement):
-        if element.VR == "SQ":
-            yield from map(_elements, element.value)
-    elif element is not None and element.value:
-        # PS3.5 6.2.2: inside UN, the encoding is implicit VR little endian.
-        implicit = element.is_implicit_VR or element.VR == "UN"
-        little = element.is_little_endian or element.VR == "UN"
-        stream = BytesIO(element.value)
-        while stream.read(4) == ITEM_TAGS[little]:
-            length = int.from_bytes(stream.read(4), "little" if little else "big")
-            content = stream if length == UNDEFINED_LENGTH else BytesIO(stream.read(length))
-            try:
-                yield {int(found.tag): found for found in data_element_generator(content, implicit, little)}
-            except OSError, EOFError, ValueError, LookupError, TypeError, struct.error, RecursionError:
-                return
+def remembered[Result](function: Callable[[Attributes], Result]) -> Callable[[Attributes], Result]:
+    """Gives the last result again while the values that were read for it stay the same, as along a series."""
+    last: list[tuple[Elements, Result]] = []
+
+    @wraps(function)
+    def call(values: Attributes) -> Result:
+        for read, result in last[:]:
+            if list(map(values.elements.get, read)) == list(read.values()):
+                return result
+        watched = _Watched(values.elements)
+        result = function(Attributes(watched))
+        # A converted element may yet be changed.
+        if not any(isinstance(element, DataElement) for element in watched.read.values()):
+            last[:] = [(watched.read, result)]
+        return result
+
+    return call
+
+
+class _Watched(dict[int, Element]):
+    def __init__(self, elements: Elements) -> None:
+        super().__init__(elements)
+        self.read: dict[int, Any] = {}
+
+    def get(self, tag: int) -> Element | None:  # type: ignore[override]
+        return self.read.setdefault(tag, super().get(tag))  # type: ignore[no-any-return]
 
 
 def _numbers(value: bytes | str, vr: str, little: bool) -> tuple[float, ...]:
@@ -186,28 +185,11 @@ def _standard(keyword: str) -> tuple[int, str]:
     return tag_for_keyword(keyword) or 0, dictionary_VR(keyword)
 
 
-def _elements(dataset: Dataset) -> Elements:
-    return dict(zip(map(int, dataset.keys()), dataset.values(), strict=True))
+def _flatten(groups: Iterable[Element | None]) -> Elements:
+    return {tag: element for group in groups for tag, element in next(items(group), {}).items()}
 
 
-def _flatten(groups: Elements) -> Elements:
-    flat: Elements = {}
-    for tag in _FUNCTIONAL_GROUPS:
-        group = groups.get(tag)
-        if isinstance(group, RawDataElement) and len(group.value or b"") <= _LONGEST_REMEMBERED:
-            flat |= _remembered_item(group.VR, group.value, group.is_implicit_VR, group.is_little_endian)
-        elif group is not None:
-            flat |= next(items(group), {})
-    return flat
-
-
-@lru_cache(maxsize=64)
-def _remembered_item(vr: str | None, value: bytes | None, implicit: bool, little: bool) -> Elements:
-    """The frames of an object share most of their groups."""
-    return next(items(RawDataElement(BaseTag(0), vr, len(value or b""), value, 0, implicit, little)), {})
-
-
-def _text(element: DataElement | RawDataElement) -> str:
+def _text(element: Element) -> str:
     value: Any = element.value
     if isinstance(value, bytes):
         return value.decode("latin-1").strip(" \0")

@@ -41,8 +41,9 @@ def transfer_syntax(header: Dataset) -> str:
 def decode_pixels(source: Source | DicomFile) -> NDArray[Any]:
     """The stored values, as (frames, rows, columns). The caller has checked the header against the limits."""
     if isinstance(source, DicomFile):
-        stored = source.pixel_element()
-        return _decode(transfer_syntax(source.header), source.values, stored.tag, stored.VR, stored.value)
+        # NumPy asks for huge pages, which are filled faster than a new bytes object.
+        stored = source.pixel_element(lambda size: np.empty(size, np.uint8).data)
+        return _decode(source.syntax, source.values, stored.tag, stored.VR, stored.value)
     if not isinstance(source, Dataset):
         with open_dicom(source) as file:
             return decode_pixels(file)
@@ -131,7 +132,7 @@ def _without_surplus(content: bytes, shape: tuple[int, int, int], bits: int, syn
     length = math.prod(shape) * bits // 8
     if len(content) <= length + 1:
         return content
-    surplus = content[length:]
+    surplus = bytes(content[length:])
     if len(surplus) > _MOST_SURPLUS * length / frames and surplus.strip(surplus[:1]):
         raise ValueError
     order = ">" if syntax == uid.ExplicitVRBigEndian else "<"

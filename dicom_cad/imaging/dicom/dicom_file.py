@@ -5,13 +5,15 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Buffer, Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, lru_cache
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 from pydicom import Dataset, FileMetaDataset
+from pydicom.charset import convert_encodings, default_encoding
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import data_element_generator, read_dataset
 from pydicom.uid import (
@@ -20,11 +22,19 @@ from pydicom.uid import (
     ExplicitVRLittleEndian,
     ImplicitVRLittleEndian,
 )
+from pydicom.values import convert_string
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging import limits
-from dicom_cad.imaging.dicom.attributes import ITEM_TAGS, UNDEFINED_LENGTH, Attributes, Elements, items
-from dicom_cad.imaging.dicom.header_parser import parse_elements, parse_header
+from dicom_cad.imaging.dicom.attributes import Attributes
+from dicom_cad.imaging.dicom.header_parser import (
+    ITEM_TAGS,
+    TOO_DEEP,
+    UNDEFINED_LENGTH,
+    Elements,
+    is_whole,
+    parse_elements,
+)
 
 PIXEL_TAGS = frozenset({0x7FE00008, 0x7FE00009, 0x7FE00010})
 _PIXEL_DATA = {True: b"\xe0\x7f\x10\x00", False: b"\x7f\xe0\x00\x10"}
@@ -32,7 +42,7 @@ _PER_FRAME_GROUPS = {True: b"\x00\x52\x30\x92", False: b"\x52\x00\x92\x30"}
 _BARE_LITTLE = re.compile(rb"(DICM)?[\x02\x08]\x00[\x00-\x20]\x00")
 _BARE_BIG = re.compile(rb"\x00\x08\x00[\x00-\x20][A-Z]{2}")
 _FIRST_READ = 1 << 14
-_TOO_DEEP = f"its sequences are nested deeper than the limit of {limits.MAX_NESTING}"
+_LARGE = 4 << 20
 _TOO_LARGE = f"it is over the limit of {limits.MAX_FILE_BYTES // limits.MIB} MiB"
 _CUT_SHORT = "it is cut short"
 
@@ -70,12 +80,12 @@ def open_dicom(source: str | os.PathLike[str] | BinaryIO) -> Iterator[DicomFile]
     except DicomCadError:
         raise
     except RecursionError:
-        raise DicomCadError(_TOO_DEEP) from None
+        raise DicomCadError(TOO_DEEP) from None
     except MemoryError:
         raise DicomCadError("there is not enough memory for it") from None
     except Exception as error:
         if isinstance(error.__context__, RecursionError):
-            raise DicomCadError(_TOO_DEEP) from None
+            raise DicomCadError(TOO_DEEP) from None
         # pydicom raises many types, and their text may quote a value. So may a path.
         cause = error.strerror.lower() if isinstance(error, OSError) and error.strerror else None
         raise DicomCadError(cause or "it is damaged, or is not DICOM") from None
@@ -87,27 +97,41 @@ class DicomFile:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._size = stream.seek(0, os.SEEK_END)
-        meta = self._read_meta()
-        syntax = Attributes.of(meta).text("TransferSyntaxUID")
-        self._deflated = syntax == DeflatedExplicitVRLittleEndian
-        self._little = syntax != ExplicitVRBigEndian
+        stream.seek(0)
+        start = stream.read(_FIRST_READ)
+        buffer = BytesIO(start)
+        buffer.seek(132 if start[128:132] == b"DICM" else 4 if start[:4] == b"DICM" else 0)
+        self._meta = parse_elements(buffer, False, True, _past_meta)
+        self._start = buffer.tell()
+        stated = Attributes(self._meta).text("TransferSyntaxUID")
+        stated = stated or (ExplicitVRBigEndian if _BARE_BIG.match(start, self._start) else "")
+        self._deflated = stated == DeflatedExplicitVRLittleEndian
+        self._implicit, self._little = stated == ImplicitVRLittleEndian, stated != ExplicitVRBigEndian
         self._pixel_length: int | None = None
-        self.header = self._read_header(implicit=syntax == ImplicitVRLittleEndian)
-        if not syntax:
-            found_implicit = self.header.original_encoding[0]
-            meta.TransferSyntaxUID = ImplicitVRLittleEndian if found_implicit else ExplicitVRLittleEndian
-        self.header.file_meta = meta
-        # pydicom passes on as much of the last value as there is. Half a UID would name another series.
-        last = next(reversed(list(self.header.values())), None)
-        if isinstance(last, RawDataElement) and len(last.value or b"") < last.length != UNDEFINED_LENGTH:
-            del self.header[last.tag]
-        if not self.header:
+        elements = self._read_header()
+        self.syntax = stated or (ImplicitVRLittleEndian if self._implicit else ExplicitVRLittleEndian)
+        # Half a UID would name another series.
+        last = next(reversed(elements.values()), None)
+        if isinstance(last, RawDataElement) and last.length != UNDEFINED_LENGTH and not is_whole(last):
+            elements.popitem()
+        if not elements:
             raise DicomCadError(_CUT_SHORT)
-        self.values = Attributes.of(self.header)
-        _check_nesting(self.values.elements, limits.MAX_NESTING, self._little)
+        self.values = Attributes(elements)
 
-    def pixel_element(self) -> RawDataElement:
-        """The element that holds the pixels, as it is stored."""
+    @cached_property
+    def header(self) -> Dataset:
+        """The values as a dataset of its own, with `file_meta`."""
+        header = Dataset({element.tag: element for element in self.values.elements.values()})
+        terms = self.values.raw("SpecificCharacterSet")
+        encodings = list(_encodings(terms)) if "SpecificCharacterSet" in header else default_encoding
+        header.set_original_encoding(self._implicit, self._little, encodings)
+        header.file_meta = FileMetaDataset({element.tag: element for element in self._meta.values()})
+        if not Attributes(self._meta).text("TransferSyntaxUID"):
+            header.file_meta.TransferSyntaxUID = self.syntax
+        return header
+
+    def pixel_element(self, allocate: Callable[[int], Buffer] = bytearray) -> RawDataElement:
+        """The element that holds the pixels, as it is stored. A large value goes where `allocate` says."""
         if self._size > limits.MAX_FILE_BYTES:
             raise DicomCadError(_TOO_LARGE)
         if self._pixel_length is None:
@@ -120,31 +144,25 @@ class DicomFile:
                 raise DicomCadError(_TOO_LARGE)
             content = self._content(wanted)
             stream, offset, size = BytesIO(content), self._pixel_offset, len(content)
-        implicit = bool(self.header.original_encoding[0])
-        if (
-            self._pixel_length != UNDEFINED_LENGTH
-            and offset + (8 if implicit else 12) + self._pixel_length > size
-        ):
+        is_open = self._pixel_length == UNDEFINED_LENGTH
+        if not is_open and offset + (8 if self._implicit else 12) + self._pixel_length > size:
             raise DicomCadError(_CUT_SHORT)
         stream.seek(offset)
+        parser = data_element_generator(
+            stream, self._implicit, self._little, defer_size=None if is_open else _LARGE
+        )
         try:
-            element = next(data_element_generator(stream, implicit, self._little))
+            element = next(parser)
         except EOFError:
             raise DicomCadError(_CUT_SHORT) from None
         if not isinstance(element, RawDataElement):
             raise DicomCadError("its pixels are damaged")
-        return element
-
-    def _read_meta(self) -> FileMetaDataset:
-        self._stream.seek(0)
-        start = self._stream.read(_FIRST_READ)
-        buffer = BytesIO(start)
-        buffer.seek(132 if start[128:132] == b"DICM" else 4 if start[:4] == b"DICM" else 0)
-        meta = FileMetaDataset(parse_elements(buffer, False, True, _past_meta))
-        self._start = buffer.tell()
-        if "TransferSyntaxUID" not in meta and _BARE_BIG.match(start, self._start):
-            meta.TransferSyntaxUID = ExplicitVRBigEndian
-        return meta
+        if is_open or element.length <= _LARGE:
+            return element
+        stream.seek(element.value_tell)
+        if stream.readinto(value := allocate(element.length)) < element.length:  # type: ignore[attr-defined]
+            raise DicomCadError(_CUT_SHORT)
+        return element._replace(value=value)  # type: ignore[arg-type]
 
     def _content(self, size: int) -> bytes:
         """The first `size` bytes of the dataset."""
@@ -157,32 +175,33 @@ class DicomFile:
             size -= len(parts[-1])
         return b"".join(parts)
 
-    def _read_header(self, implicit: bool) -> Dataset:
+    def _read_header(self) -> Elements:
         """Parses ever longer starts of the file, in memory, until one holds the whole header."""
         size, item = _FIRST_READ, ITEM_TAGS[self._little]
         while size <= limits.MAX_HEADER_BYTES:
             content = self._content(size)
             whole = len(content) < size
+            self._implicit = _is_implicit(content[:6], self._implicit, self._little)
             if size > 8 * limits.MAX_ITEMS and content.count(item) > limits.MAX_ITEMS:
                 break
             if whole or size == limits.MAX_HEADER_BYTES or _PIXEL_DATA[self._little] in content:
                 buffer = BytesIO(content)
                 try:
-                    header = parse_header(buffer, implicit, self._little, self._at_pixels)
+                    elements = parse_elements(buffer, self._implicit, self._little, self._at_pixels)
                 except Exception:
                     if whole or buffer.tell() < len(content):
                         raise
                 else:
                     if whole or self._pixel_length is not None or buffer.tell() < len(content):
                         self._pixel_offset = buffer.tell()
-                        return header
+                        return elements
             size *= 8
         # A diffusion series can have ten thousand frames. What precedes them is enough to skip it by.
         before_frames, found, _ = content.partition(_PER_FRAME_GROUPS[self._little])
         if not found or before_frames.count(item) > limits.MAX_ITEMS:
             limit = f"{limits.MAX_HEADER_BYTES // limits.MIB} MiB or {limits.MAX_ITEMS:,} sequence items"
             raise DicomCadError(f"its header is over the limit of {limit}")
-        return read_dataset(BytesIO(before_frames), implicit, self._little)
+        return parse_elements(BytesIO(before_frames), self._implicit, self._little, self._at_pixels)
 
     def _at_pixels(self, tag: int, _vr: str | None, length: int) -> bool:
         if tag in PIXEL_TAGS:
@@ -195,15 +214,12 @@ def _past_meta(tag: int, _vr: str | None, _length: int) -> bool:
     return tag >> 16 != 2
 
 
-def _check_nesting(elements: Elements, allowed: int, little: bool) -> None:
-    item_tag = ITEM_TAGS[little]
-    for element in elements.values():
-        if type(element) is RawDataElement:
-            # Each level needs an item, so most sequences need not be parsed to be cleared.
-            value = element.value
-            if not value or value[:4] != item_tag or value.count(item_tag) <= allowed:
-                continue
-        for item in items(element):
-            if not allowed:
-                raise DicomCadError(_TOO_DEEP)
-            _check_nesting(item, allowed - 1, little)
+@lru_cache(maxsize=64)
+def _is_implicit(start: bytes, stated: bool, little: bool) -> bool:
+    """Some files are not in the encoding that they state."""
+    return bool(read_dataset(BytesIO(start), stated, little).original_encoding[0])
+
+
+@lru_cache(maxsize=64)
+def _encodings(terms: bytes) -> list[str]:
+    return convert_encodings(convert_string(terms, True))

@@ -30,12 +30,13 @@ _REFORMAT = re.compile(r"\b(MPR|REFORMAT(TED)?)\b")
 
 def image_terms(values: Attributes) -> tuple[str, ...]:
     """The image's or frame's type and the codes that qualify it, with spaces between their words."""
-    return _terms(
+    texts = (
         values.text("FrameType") or values.text("ImageType"),
         values.text("AcquisitionContrast"),
         values.text("ComplexImageComponent"),
         values.text("VolumeBasedCalculationTechnique"),
     )
+    return _terms("\\".join(texts)[:512])
 
 
 @lru_cache(maxsize=256)
@@ -61,5 +62,6 @@ def is_called_projection(terms: tuple[str, ...]) -> bool:
     return any(term.startswith("PROJECTION") for term in terms)
 
 
-def _terms(*texts: str) -> tuple[str, ...]:
-    return tuple(re.sub(r"[ _-]+", " ", term).strip() for term in "\\".join(texts)[:512].upper().split("\\"))
+@lru_cache(maxsize=256)
+def _terms(text: str) -> tuple[str, ...]:
+    return tuple(re.sub(r"[ _-]+", " ", term).strip() for term in text.upper().split("\\"))

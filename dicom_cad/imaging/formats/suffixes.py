@@ -1,5 +1,6 @@
 """The file names by which formats are known. DICOM is known by its content too."""
 
+import re
 from pathlib import Path
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
@@ -30,6 +31,8 @@ _HEADERS_OF = {
     ".zraw": (".mhd",),
 }
 VOXEL_SUFFIXES = tuple(_HEADERS_OF)
+WRITTEN_IMAGE = re.compile(r".*_[0-9a-f]{8}_(mask|probability)\.nii\.gz")
+"""The names of the images that `predict --masks` writes."""
 
 
 def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:

@@ -1,7 +1,7 @@
 """One DICOM object, read and decoded as far as its damage allows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,7 +15,7 @@ from pydicom.uid import (
 )
 
 from dicom_cad.errors import DicomCadError
-from dicom_cad.imaging.dicom.attributes import Attributes
+from dicom_cad.imaging.dicom.attributes import Attributes, remembered
 from dicom_cad.imaging.dicom.decoding import Source, decode_pixels, transfer_syntax
 from dicom_cad.imaging.dicom.dicom_file import PIXEL_TAGS, open_dicom
 from dicom_cad.imaging.dicom.tally import Tally
@@ -24,7 +24,7 @@ from dicom_cad.imaging.series.selection import (
     DIFFUSION,
     MR_CLASSES,
     echo_time,
-    frame_objections,
+    frame_objection,
     object_skip_reason,
     slice_normal,
 )
@@ -147,7 +147,7 @@ def _describe(header: Dataset, values: Attributes, any_plane: bool) -> DicomObje
         return known(skipped=skipped)
     frames = values.frames()
     tally = Tally.of(values, frames)
-    objections = [None] * len(frames) if any_plane else list(frame_objections(frames))
+    objections = [None] * len(frames) if any_plane else list(map(frame_objection, frames))
     reasons = [found.reason if found and found.is_final else None for found in objections]
     if DIFFUSION in reasons:  # Its frames at b = 0 pass for T2.
         return known(tally=tally, skipped=DIFFUSION)
@@ -158,28 +158,32 @@ def _describe(header: Dataset, values: Attributes, any_plane: bool) -> DicomObje
         return known(tally=tally, damage=damage)
     if len(frames) != (values.integer("NumberOfFrames") or 1):
         return known(tally=tally, damage="it does not give the geometry of each of its frames")
-    selected = tuple(_frame(values, frame, index) for index, frame in enumerate(frames) if not reasons[index])
+    selected = tuple(
+        _frames(values, {index: frame for index, frame in enumerate(frames) if not reasons[index]})
+    )
     damage = next(filter(None, (frame.fault for frame in selected)), None)
     return known(tally=tally, damage=damage, frames=() if damage else selected)
 
 
-def _frame(whole: Attributes, values: Attributes, index: int) -> Frame:
-    multi_frame = bool(whole.text("NumberOfFrames")) and whole.text("SOPClassUID") != MRImageStorage
+def _frames(whole: Attributes, selected: dict[int, Attributes]) -> Iterator[Frame]:
+    class_uid, uid = whole.text("SOPClassUID"), whole.text("SOPInstanceUID")
+    image = partial(SourceImage, class_uid or MRImageStorage, uid, whole.integer("InstanceNumber"))
+    multi_frame = bool(whole.text("NumberOfFrames")) and class_uid != MRImageStorage
+    shape = whole.integer("Rows") or 0, whole.integer("Columns") or 0
+    for index, values in selected.items():
+        place = values.numbers("ImagePositionPatient")
+        yield _frame_like(values)(index, image(index + 1 if multi_frame else None), place, shape=shape)
+
+
+@remembered
+def _frame_like(values: Attributes) -> partial[Frame]:
     padding = values.number("PixelPaddingValue")
     limit = values.number("PixelPaddingRangeLimit", "PixelPaddingValue") or 0
     thickness, step = values.number("SliceThickness"), values.number("SpacingBetweenSlices")
-    return Frame(
-        index=index,
-        image=SourceImage(
-            whole.text("SOPClassUID") or MRImageStorage,
-            whole.text("SOPInstanceUID"),
-            whole.integer("InstanceNumber"),
-            index + 1 if multi_frame else None,
-        ),
-        position=values.numbers("ImagePositionPatient"),
+    return partial(
+        Frame,
         orientation=values.numbers("ImageOrientationPatient"),
         pixel_spacing=values.numbers("PixelSpacing"),
-        shape=(whole.integer("Rows") or 0, whole.integer("Columns") or 0),
         thickness=thickness if thickness and 0.01 <= thickness <= 100 else None,
         stated_step=abs(step) if step else None,
         echo_time=echo_time(values),

@@ -54,12 +54,13 @@ class Place(NamedTuple):
     order: tuple[str, int]
     series_uid: str
     """Empty if the file does not tell."""
+    skipped: str
 
 
 def place_of(file: Path) -> Place | None:
     """Reads only the header. A DICOMDIR has no place."""
     found = read_object(file, decode=False)
-    return None if _is_index(found) else Place(_order(found.header), found.series_uid)
+    return None if _is_index(found) else Place(_order(found.header), found.series_uid, found.skipped or "")
 
 
 def _is_index(found: DicomObject) -> bool:

@@ -6,15 +6,14 @@ speaks against it. Otherwise the series is contested: it is kept, and its pixels
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from pydicom import Dataset
 from pydicom.uid import UID, EnhancedMRImageStorage, LegacyConvertedEnhancedMRImageStorage, MRImageStorage
 
 from dicom_cad.imaging.dicom import image_type
-from dicom_cad.imaging.dicom.attributes import Attributes
+from dicom_cad.imaging.dicom.attributes import Attributes, remembered
 from dicom_cad.imaging.scan import OtherPlane
 from dicom_cad.imaging.series.body_part import other_body_part
 
@@ -61,16 +60,15 @@ class Objection(NamedTuple):
     """False where another part of the header says otherwise."""
 
 
-def skip_reason(header: Dataset, *, any_plane: bool = False) -> str | None:
+def skip_reason(values: Attributes, *, any_plane: bool = False) -> str | None:
     """Why one object is no part of an axial T2 head series. None if any frame of it may be.
 
     A short echo with a long TR passes: only the whole series shows whether it has a long echo too.
     """
-    values = Attributes.of(header)
     if (reason := object_skip_reason(values)) or any_plane:
         return reason
     reasons = []
-    for objection in frame_objections(values.frames()):
+    for objection in map(frame_objection, values.frames()):
         if not (objection and objection.is_final):
             return None
         reasons.append(objection.reason)
@@ -90,6 +88,7 @@ def object_skip_reason(values: Attributes) -> str | None:
     return None
 
 
+@remembered
 def frame_objection(values: Attributes) -> Objection | None:
     """The first final objection to an image or frame, or else the first that is contested."""
     contested = None
@@ -98,17 +97,6 @@ def frame_objection(values: Attributes) -> Objection | None:
             return objection
         contested = contested or objection
     return contested
-
-
-def frame_objections(frames: Sequence[Attributes]) -> Iterator[Objection | None]:
-    """The objection to each frame. Those that differ only in where they lie get the same."""
-    judged: Attributes | None = None
-    objection = None
-    for frame in frames:
-        is_like = judged and frame.is_like(judged, but_for="ImagePositionPatient")
-        if not (judged and is_like and _lacks_its_groups(frame) == _lacks_its_groups(judged)):
-            judged, objection = frame, frame_objection(frame)
-        yield objection
 
 
 def echo_time(values: Attributes) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,10 +94,11 @@ def build_stack(slices: Sequence[Slice]) -> Stack:
     normal = np.cross(*_orientation(largest[0].frame))
     normal *= np.sign(normal[np.abs(normal).argmax()])
     heights = np.array([s.frame.position for s in largest]) @ normal
-    order = np.argsort(heights, kind="stable")
+    order = np.argsort(heights, kind="stable").tolist()
     kept, conflict = [], False
-    for place in np.split(order, _new_places(heights[order], [largest[i].frame for i in order])):
-        first, *others = sorted(place.tolist(), key=lambda i: (largest[i].stored is None, i))
+    starts = _new_places(heights[order], [largest[i].frame for i in order]).tolist()
+    for start, end in pairwise([0, *starts, len(order)]):
+        first, *others = sorted(order[start:end], key=lambda i: (largest[i].owner.pixels is None, i))
         kept.append(first)
         conflict = conflict or any(_rivals(largest[first], largest[other]) for other in others)
     if conflict:
@@ -159,8 +161,10 @@ def _orientation(frame: Frame) -> NDArray[np.float64]:
 
 
 def _same_grid(a: Frame, b: Frame) -> bool:
-    pairs = zip(a.orientation + a.pixel_spacing, b.orientation + b.pixel_spacing, strict=True)
-    return a.shape == b.shape and all(abs(x - y) < 0.005 for x, y in pairs)
+    ours, theirs = a.orientation + a.pixel_spacing, b.orientation + b.pixel_spacing
+    return a.shape == b.shape and (
+        ours == theirs or all(abs(x - y) < 0.005 for x, y in zip(ours, theirs, strict=True))
+    )
 
 
 def _rivals(a: Slice, b: Slice) -> bool:

@@ -1,6 +1,5 @@
 """Runs in a child process: decodes a series, sees whether it is whole, judges it, and writes the objects."""
 
-import gc
 import os
 import secrets
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from pydicom import dcmread
 
+from dicom_cad import loading
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging.dicom.dicom_file import silence_pydicom
 from dicom_cad.imaging.scan import Completeness, Scan
@@ -66,9 +66,8 @@ class Analyst:
     def settle_in(self) -> None:
         """Makes this process ready for its first series."""
         silence_pydicom()
-        results.warm_up()
-        # highdicom's code tables would make each full collection take 100 ms.
-        gc.freeze()
+        with loading.libraries():
+            results.warm_up()
         if sys.platform != "win32":
             # Below the worker too, which sends the reports that are ready.
             os.nice(10)
@@ -85,13 +84,13 @@ class Analyst:
             held |= read_images(folder, names)
         return False
 
-    def forget(self) -> None:
-        """Gives back the memory of decoded images."""
-        self._decoded.clear()
-        self._latest = None
-
     def examine(self, job: Job) -> Outcome | Wait:
         """Judges the series, if it is time and if there is anything new in it."""
+        if not isinstance(outcome := self._examine(job), Wait):
+            self._decoded.pop(job.series.key, None)
+        return outcome
+
+    def _examine(self, job: Job) -> Outcome | Wait:
         self._latest, earlier, is_quiet = None, job.earlier, job.stage is Stage.QUIET
         objects = self._read(job)
         if earlier and not objects:

@@ -1,12 +1,13 @@
-"""The worker's analyst processes: one always warm, more while there is a backlog."""
+"""The worker's analyst processes: one while series come, more while there is a backlog, and none at rest."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from dicom_cad.isolation.child import Child, ChildFailed
+from dicom_cad.isolation.child import Child
 from dicom_cad.isolation.remote import Remote
 from dicom_cad.node import metrics
 from dicom_cad.node.config.settings import Settings
@@ -22,7 +23,7 @@ STAND_INS = 2
 MEMORY_BYTES = 8 << 30
 _BACKLOG_SECONDS = 0.5
 _STUCK_SECONDS = 5
-_IDLE_SECONDS = 60
+_SPARE_SECONDS = 60
 
 
 class AnalystUnavailable(Exception):
@@ -37,7 +38,7 @@ class AnalystProcess:
         self.child = Child(memory_bytes=MEMORY_BYTES, name="analyst")
         recipe = Spool(settings.spool_root), settings.model, settings.library
         self._remote = Remote["Analyst"](self.child, "dicom_cad.node.analysis.analyst:Analyst", *recipe)
-        self.used_at: float | None = None
+        self.used_at = time.monotonic()
 
     def ready(self, seconds: float | None = None) -> Analyst:
         """The analyst, for one call within `analysis_seconds` or the time given."""
@@ -50,7 +51,6 @@ class AnalystProcess:
                 self.child.close()
                 log_failure("analyst did not start", error)
                 raise AnalystUnavailable from None
-        self.used_at = time.monotonic()
         return self._remote.within(seconds or self._seconds)
 
 
@@ -66,14 +66,19 @@ class Pool:
         self._served_at: dict[str, float] = {}
         self._count = 0
         self._starting = False
+
+    def warm(self) -> None:
+        """Starts an analyst if there is none, and returns at once."""
         with self._changed:
-            self._grow()
+            if not self._count:
+                self._grow()
 
     @contextmanager
     def borrow(self, turn: str) -> Iterator[AnalystProcess]:
         """Waits until an analyst is free and it is this sender's turn."""
         with self._changed:
             self._waiting[place := object()] = turn
+            self.warm()
             while not self._changed.wait_for(lambda: self._free and self._next() is place, _BACKLOG_SECONDS):
                 self._grow()
             del self._waiting[place]
@@ -99,19 +104,16 @@ class Pool:
             self._give_back(analyst)
 
     def rest(self) -> None:
-        """Gives memory back: idle analysts beyond the first end, and the first forgets or is revived."""
+        """Ends an analyst that has lain idle, since each holds as much memory as the rest of the node."""
         with self._changed:
-            oldest = self._free[0] if self._free else None
-            is_idle = oldest and oldest.used_at and time.monotonic() - oldest.used_at > _IDLE_SECONDS
-            if not (oldest and (is_idle or oldest.child.pid is None)):
+            seconds = min(
+                self._settings.analyst_idle_seconds, _SPARE_SECONDS if self._count > 1 else math.inf
+            )
+            if not self._free or time.monotonic() - self._free[0].used_at < seconds:
                 return
-            self._free.remove(oldest)
-            if is_spare := self._count > 1:
-                self._count -= 1
-        if is_spare:
-            oldest.child.close()
-        else:
-            threading.Thread(target=self._add, args=(oldest, False), daemon=True).start()
+            idle = self._free.pop(0)
+            self._count -= 1
+        idle.child.close()
 
     def _next(self) -> object:
         def rank(place: object) -> tuple[bool, float]:
@@ -125,18 +127,18 @@ class Pool:
         if not self._starting and self._count - min(stuck, STAND_INS) < self._settings.analysts:
             self._starting = True
             self._count += 1
-            new = AnalystProcess(self._settings)
-            threading.Thread(target=self._add, args=(new, self._count > 1), daemon=True).start()
+            threading.Thread(target=self._add, daemon=True).start()
 
-    def _add(self, analyst: AnalystProcess, is_spare: bool) -> None:
-        with suppress(AnalystUnavailable, ChildFailed):
-            analyst.ready().forget()
-        analyst.used_at = time.monotonic() if is_spare else None
+    def _add(self) -> None:
+        analyst = AnalystProcess(self._settings)
+        with suppress(AnalystUnavailable):
+            analyst.ready()
         self._starting = False
         self._give_back(analyst)
 
     def _give_back(self, analyst: AnalystProcess) -> None:
         with self._changed:
             self._borrowed_at.pop(analyst, None)
+            analyst.used_at = time.monotonic()
             self._free.append(analyst)
             self._changed.notify_all()

@@ -58,6 +58,7 @@ class Settings(BaseSettings):
     min_free_mb: int = Field(500, ge=0)
     max_associations: int = Field(128, ge=1, le=1000)
     analysts: int = Field(default_factory=lambda: min(4, max(2, os.cpu_count() or 2)), ge=1, le=64)
+    analyst_idle_seconds: float = Field(3600, gt=0)
     analysis_seconds: float = Field(120, gt=0)
     takeover_seconds: float = Field(30, ge=1)
 

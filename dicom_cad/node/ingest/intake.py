@@ -15,7 +15,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 from dicom_cad.errors import DicomCadError
 from dicom_cad.imaging import limits
 from dicom_cad.imaging.dicom.attributes import Attributes
-from dicom_cad.imaging.dicom.dicom_file import open_dicom
+from dicom_cad.imaging.dicom.dicom_file import DicomFile, open_dicom
 from dicom_cad.imaging.series.selection import skip_reason
 from dicom_cad.node import metrics, wake_up
 from dicom_cad.node.ingest.upload import TOO_LARGE, Refused, Status, Upload, as_refusal
@@ -65,16 +65,15 @@ class Intake:
         self._held: deque[tuple[Heading, str, bytes]] = deque(maxlen=4)
         self._last_identity: tuple[list[bytes | str], str] = [], ""
         self._owes_a_resend = False
-        self._is_keeping = False
         self._refused = Counter[str]()
 
-    def store(self, upload: Upload, *, asked_for: bool = False) -> Dataset:
-        """Keeps or skips the object and gives its header, or raises Refused.
+    def store(self, upload: Upload, *, asked_for: bool = False) -> Attributes:
+        """Keeps or skips the object and gives its values, or raises Refused.
 
         `asked_for`: the sender says that it answers a C-MOVE of ours.
         """
         try:
-            header, outcome = self._take(upload, asked_for)
+            values, outcome = self._take(upload, asked_for)
         except Exception as error:
             refusal = as_refusal(error)
             if refusal.status is Status.OUT_OF_RESOURCES:
@@ -85,7 +84,7 @@ class Intake:
             self._refused[str(refusal)] += 1
             raise refusal from None
         metrics.OBJECTS.labels(self._sender.name, outcome).inc()
-        return header
+        return values
 
     def end(self, *, released: bool) -> None:
         """Records what came. If that fails, the notes already made bring each series up once it is quiet."""
@@ -105,18 +104,15 @@ class Intake:
                 self._store, "objects refused", self._sender.name, None, **who, objects=count, error=reason
             )
 
-    def _take(self, upload: Upload, asked_for: bool) -> tuple[Dataset, str]:
-        if self._is_keeping:
-            upload.part.start_flushing()
-        self._is_keeping = False
+    def _take(self, upload: Upload, asked_for: bool) -> tuple[Attributes, str]:
         with open_dicom(upload.file) as file:
-            header, values = file.header, file.values
+            values = file.values
         if is_own_object(values):
-            return header, "own"
+            return values, "own"
         # Some anonymisers give every image of a series the same UID.
         image = key_of(f"{_uid(values, 'SOPInstanceUID')} {values.integer('InstanceNumber')}")
-        batch = self._batch_of(header, values)
-        if not batch.kept and self._skips(header, batch):
+        batch = self._batch_of(file)
+        if not batch.kept and self._skips(values, batch):
             with suppress(DicomCadError):
                 if upload.size <= _HASHED_BYTES and (pixels := file.pixel_element().value or b"").strip(
                     b"\0"
@@ -125,7 +121,7 @@ class Intake:
             if batch.skipped == 1 and upload.size <= _HELD_BYTES:
                 upload.file.seek(0)
                 self._held.append((batch.heading, image, upload.file.read()))
-            return header, "skipped"
+            return values, "skipped"
         if upload.size > limits.MAX_FILE_BYTES:
             raise Refused(Status.OVER_LIMIT, TOO_LARGE)
         if reason := limits.over_limit(values):
@@ -135,27 +131,27 @@ class Intake:
         self._keep(upload, batch, image)
         self._note(batch, asked_for)
         batch.kept += 1
-        self._is_keeping = True
-        return header, "kept"
+        return values, "kept"
 
-    def _batch_of(self, header: Dataset, values: Attributes) -> _Batch:
+    def _batch_of(self, file: DicomFile) -> _Batch:
+        values = file.values
         # Decoding the patient of each image would cost a tenth of storing it.
         encoded = [values.raw(name) or values.text(name) for name in (*IDENTITY, "SpecificCharacterSet")]
         if encoded != self._last_identity[0]:
-            self._last_identity = encoded, identity_digest(header)
+            self._last_identity = encoded, identity_digest(file.header)
         which = _uid(values, "SeriesInstanceUID"), self._last_identity[1]
         if which not in self._batches:
             if len(self._batches) >= _MAX_OPEN_SERIES:
                 self.end(released=False)
-            shown = {column: _printable(header, keyword) for column, keyword in _SHOWN.items()}
-            scanner = " ".join(" ".join(_printable(header, keyword) for keyword in _SCANNER).split())
+            shown = {column: _printable(file.header, keyword) for column, keyword in _SHOWN.items()}
+            scanner = " ".join(" ".join(_printable(file.header, keyword) for keyword in _SCANNER).split())
             heading = Heading(*which, shown, scanner)
             self._batches[which] = _Batch(heading, self._sender, secrets.token_hex(4), self.in_pieces)
         return self._batches[which]
 
-    def _skips(self, header: Dataset, batch: _Batch) -> bool:
+    def _skips(self, values: Attributes, batch: _Batch) -> bool:
         """All of a candidate series is kept: a planning image in it counts towards its being whole."""
-        if not (reason := skip_reason(header)):
+        if not (reason := skip_reason(values)):
             return False
         if not batch.skipped and arrivals.object_skipped(self._store, batch, reason):
             return False
@@ -180,7 +176,7 @@ class Intake:
         if len(versions) >= MAX_VERSIONS and not is_same:
             raise Refused(Status.OVER_LIMIT, f"the image has come in {MAX_VERSIONS} different forms already")
         name = versions[-1] if is_same else file_name(image, len(versions), content)
-        upload.part.commit(self._store.spool.image_folder(batch.key) / name)
+        upload.keep(self._store.spool.image_folder(batch.key) / name)
         batch.files[image] = versions if is_same else [*versions, name]
 
     def _note(self, batch: _Batch, asked_for: bool) -> None:

@@ -1,6 +1,8 @@
 """One object on its way in, and the ways in which it can be refused."""
 
 from enum import IntEnum
+from io import BytesIO
+from pathlib import Path
 from typing import BinaryIO
 
 from xxhash import xxh3_128
@@ -12,7 +14,8 @@ from dicom_cad.node.storage.database import DatabaseError, Store
 from dicom_cad.node.storage.durable import PartFile
 
 TOO_LARGE = f"the object is larger than {limits.MAX_FILE_BYTES >> 20} MiB"
-_UNCHECKED_BYTES = 1 << 20
+_HELD_BYTES = 1 << 20
+"""So much stays in memory, which spares a usual image most of its system calls."""
 
 
 class Status(IntEnum):
@@ -33,10 +36,11 @@ class Refused(DicomCadError):
 
 
 class Upload:
-    """A Part 10 file on its way in, which goes to disk as it comes. What is past the limit is let go."""
+    """A Part 10 file on its way in. A large one goes to disk as it comes, up to the limit of size."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._memory = BytesIO()
         self._part: PartFile | None = None
         self._error: Refused | None = None
         self._room = 0
@@ -52,29 +56,34 @@ class Upload:
             try:
                 if self.size > self._room:
                     self._require_room(len(fragment))
-                    self._room = self.size + _UNCHECKED_BYTES
-                self.file.write(fragment)
+                    self._room = self.size + _HELD_BYTES
+                (self._memory if self.size <= _HELD_BYTES else self._on_disk().file).write(fragment)
                 self.digest.update(fragment)
             except (OSError, Refused) as error:
                 self._error = as_refusal(error)
 
     @property
-    def part(self) -> PartFile:
-        """Raises what went wrong in writing."""
+    def file(self) -> BinaryIO:
+        """What has come so far. Raises what went wrong in writing it."""
         if self._error:
             raise self._error
-        self._part = self._part or PartFile(self._store.spool.incoming)
-        return self._part
+        return self._part.file if self._part else self._memory
 
-    @property
-    def file(self) -> BinaryIO:
-        """What has come so far."""
-        return self.part.file
+    def keep(self, path: Path) -> None:
+        """Makes it durable under this name."""
+        self._on_disk().commit(path)
 
     def close(self) -> None:
         """Deletes the file, unless it was kept."""
         if self._part:
             self._part.discard()
+
+    def _on_disk(self) -> PartFile:
+        if not self._part:
+            self._part = PartFile(self._store.spool.incoming)
+            self._part.file.write(self._memory.getvalue())
+            self._memory.close()
+        return self._part
 
     def _require_room(self, size: int) -> None:
         # The reserve lets the database, and the results of what is already here, be written.

@@ -48,7 +48,7 @@ class Sample:
     """One image that stands for its series."""
 
     uid: str
-    header: Dataset | None
+    header: Attributes | None
     """Enough of it to select by. Few archives give that."""
 
 
@@ -120,7 +120,7 @@ def _ruled_out(modality: str, description: str) -> str | None:
     header.Modality, header.SeriesDescription = modality or "MR", description
     header.ScanningSequence, header.RepetitionTime, header.EchoTime = "SE", 4000, 100
     header.InversionRecovery, header.ImageOrientationPatient = "NO", [1, 0, 0, 0, 1, 0]
-    return skip_reason(header)
+    return skip_reason(Attributes.of(header))
 
 
 def find_images(archive: Archive, listed: Listed) -> list[str] | None:
@@ -145,7 +145,7 @@ def find_sample(archive: Archive, listed: Listed, count: int) -> Sample | None:
         answers = _find_images(archive, listed, keys, SOPInstanceUID=uid)
     if len(answers) == 1 and all(Attributes.of(answers[0]).text(keyword) for keyword in _DECISIVE):
         answers[0].Modality = "MR"
-        return Sample(uid, answers[0])
+        return Sample(uid, Attributes.of(answers[0]))
     return Sample(uid, None)
 
 

@@ -19,12 +19,6 @@ class PartFile:
             self.file = self._path.open("xb+")
         self._committed = False
 
-    def start_flushing(self) -> None:
-        """Sets the disk to work without waiting for it, which shortens the fsync in `commit`."""
-        self.file.flush()
-        if sys.platform == "linux":
-            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
     def commit(self, path: Path) -> None:
         """Flushes the file to disk, and gives it its name."""
         with self.file:

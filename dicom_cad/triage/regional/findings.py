@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from dicom_cad.anatomy import atlas
@@ -90,10 +91,11 @@ def atrophy(subject: Subject, fluid: Fluid, probability: float) -> Region:
 
 
 def _parts(shares: Floats) -> tuple[NDArray[np.int32], int]:
-    from scipy import ndimage
-
-    labels, count = ndimage.label(shares > _EDGE, ndimage.generate_binary_structure(3, 2))
-    return labels, count
+    labelling = sitk.ConnectedComponentImageFilter()
+    labelling.SetFullyConnected(True)
+    labelling.SetNumberOfWorkUnits(1)
+    labels = labelling.Execute(sitk.GetImageFromArray((shares > _EDGE).view(np.uint8)))
+    return sitk.GetArrayFromImage(labels).view(np.int32), labelling.GetObjectCount()
 
 
 def _measured(subject: Subject, shares: NDArray[Any], probability: float) -> Region:
