@@ -35,7 +35,7 @@ def create_app(console: Console) -> FastAPI:
         dependencies=[Depends(require_form_secret), Depends(refuse_unknown_parameters)],
     )
     app.state.console = console
-    for module in (api, stow, health, login, pages):
+    for module in (stow, api, health, login, pages):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (HTTPException, RequestValidationError, DicomCadError, *DatabaseDown):

@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import Future
 
 import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.node.config.http import Http
@@ -15,11 +15,14 @@ from dicom_cad.node.config.settings import Settings
 from dicom_cad.node.logs import log
 
 DRAIN_SECONDS = 20
+MAX_HEAD_BYTES = 64 << 10
 REQUEST_SECONDS = 30.0
 """From connecting to the end of the first request's headers."""
 
 
-class _Protocol(H11Protocol):
+class _Protocol(HttpToolsProtocol):
+    _head_bytes = 0
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         """uvicorn would keep a connection that never asks for anything for ever."""
         super().connection_made(transport)
@@ -28,6 +31,21 @@ class _Protocol(H11Protocol):
     def _close_if_unused(self) -> None:
         if not self.cycle:
             self.transport.close()
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        """httptools would gather headers, or a body's trailers, without end."""
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self.send_400_response(f"The headers are over the limit of {MAX_HEAD_BYTES >> 10} KiB.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
 
 
 class _Server(uvicorn.Server):

@@ -31,6 +31,8 @@ class Workflows:
         self._store = store
         self._running: set[str] = set()
         self._passed_over: set[str] = set()
+        # Each sender has a partition, so a bulk send leaves room for the first series of another.
+        self._each = store.settings.analysts + STAND_INS + 1
         DBOS(
             config={
                 "name": work.APPLICATION,
@@ -48,12 +50,10 @@ class Workflows:
             self._register(queue, step)
         DBOS.listen_queues(list(steps))
         DBOS.launch()
-        # Each sender has a partition, so a bulk send leaves room for the first series of another.
-        each = store.settings.analysts + STAND_INS + 1
         DBOS.register_queue(
             Queue.ANALYSES,
-            worker_concurrency=_SENDERS_AT_ONCE * each,
-            partition_worker_concurrency=each,
+            worker_concurrency=_SENDERS_AT_ONCE * self._each,
+            partition_worker_concurrency=self._each,
             polling_interval_sec=_POLL_SECONDS,
             on_conflict="always_update",
         )
@@ -100,8 +100,10 @@ class Workflows:
                 # DBOS would store the error's text, which may quote a header. `resume` tries again.
                 log_failure("work interrupted", error, queue=queue, subject=subject)
             finally:
+                # Only a full partition has anything waiting for this one's place, and a look is costly.
+                was_full = len(self._running) >= self._each
                 self._running.discard(name)
-                if queue is Queue.ANALYSES:
+                if queue is Queue.ANALYSES and was_full:
                     wake_up.send(self._store.settings.data_dir, wake_up.ENDED)
 
         @DBOS.workflow(name=queue.value)

@@ -83,7 +83,7 @@ class Rig:
             patch.multiple(analyst, analyse=_analyse, load_model=lambda _: _MODEL, require_validated=bool),
             patch.object(analyst.results, "build", self._note_source),
             patch.object(context, "amend", self._note_amendment),
-            patch.object(dispatch, "connect", self._connect),
+            patch.multiple(dispatch, connect=self._connect, _LOOKS=0),
             closing(self.store),
         ):
             self.restart()

@@ -1,5 +1,6 @@
 """Sends a destination what it is owed, the most urgent first, and backs off when it will not take it."""
 
+import time
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -20,6 +21,7 @@ PATIENT_ATTEMPTS = 2025
 REJECTED_ATTEMPTS = 3
 """For a destination that says that its refusal of the connection is for good, or that refuses a message."""
 BATCH = 100
+_LOOKS, _LOOK_SECONDS = 12, 0.03
 _STUDY_SECONDS = 0.5
 """Nothing announces that another series of the study has gone back to waiting for images."""
 
@@ -38,7 +40,7 @@ def deliver(store: Store, claim: work.Claim) -> None:
                 for _ in range(BATCH):
                     has_failed = not _offer(store, send, delivery)
                     # Asked anew each time, so that an urgent report overtakes.
-                    if not (delivery := deliveries.next_owed(store, destination)) or has_failed:
+                    if not (delivery := _next(store, destination, 0 if has_failed else _LOOKS)) or has_failed:
                         break
     except PeerError as error:
         park_after = REJECTED_ATTEMPTS if error.permanent else PATIENT_ATTEMPTS
@@ -51,6 +53,16 @@ def deliver(store: Store, claim: work.Claim) -> None:
         )
         pause = backoff(attempts) if has_failed else 0
     work.finish(store, claim, pause, failed=has_failed)
+
+
+def _next(store: Store, destination: str, looks: int) -> Delivery | None:
+    """Waits a moment while series are being judged, since a new connection costs as much as three objects."""
+    for _ in range(looks):
+        is_busy = work.backlog(store, work.Queue.ANALYSES)
+        if (delivery := deliveries.next_owed(store, destination)) or not is_busy:
+            return delivery
+        time.sleep(_LOOK_SECONDS)
+    return deliveries.next_owed(store, destination)
 
 
 def connect(settings: Settings, destination: str) -> AbstractContextManager[Send[Any]]:

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -162,6 +162,10 @@ def patiently(action: Callable[[], object]) -> None:
 
 def insert_if_new(connection: sa.Connection, table: sa.Table, **values: object) -> bool:
     """Tells whether the row was new."""
-    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
-    statement = dialect.insert(table).on_conflict_do_nothing().returning(*table.primary_key)
-    return connection.execute(statement, values).first() is not None
+    return connection.execute(_insert_if_new(connection.dialect.name, table), values).first() is not None
+
+
+@cache
+def _insert_if_new(dialect: str, table: sa.Table) -> sa.Executable:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    return insert.on_conflict_do_nothing().returning(*table.primary_key)

@@ -29,6 +29,7 @@ LOOK_BACK = "(look-back)"
 
 _THIS = (work.c.queue == sa.bindparam("q")) & (work.c.subject == sa.bindparam("s"))
 _READ, _CHANGE, _DELETE = work.select().where(_THIS), work.update().where(_THIS), work.delete().where(_THIS)
+_READY = sa.select(sa.func.count()).where(work.c.queue == sa.bindparam("q"), ~work.c.delayed)
 _LOCK = _CHANGE.values(generation=work.c.generation + sa.bindparam("rise")).returning(work)
 
 
@@ -104,9 +105,8 @@ def resume(store: Store, live: Callable[[], Collection[str]], *, delayed_too: bo
 
 def backlog(store: Store, *queues: Queue) -> int:
     """The number of subjects that are being worked on, or wait only for their turn."""
-    ready = sa.select(sa.func.count()).where(work.c.queue.in_(queues), work.c.delayed.is_(False))
     with store.engine.connect() as connection:
-        return connection.scalar(ready) or 0
+        return sum(connection.scalar(_READY, {"q": queue}) or 0 for queue in queues)
 
 
 def _lock(connection: sa.Connection, queue: str, subject: str, rise: int = 0) -> sa.Row[Any] | None:

@@ -76,6 +76,7 @@ _ORDER = (deliveries.c.offers // _OFFERS_IN_A_ROW, deliveries.c.rank, deliveries
 _NEXT = deliveries.select().where(_OWED, ~_HELD, ~_AWAITS_STUDY).order_by(*_ORDER).limit(1)
 _AWAITING = sa.select(deliveries.c.id).where(_OWED, ~_HELD).limit(1)
 _THIS = deliveries.update().where(deliveries.c.id == sa.bindparam("which"))
+_THIS_IF_OWED = _THIS.where(_OWED)
 _OFFER = _THIS.values(offers=deliveries.c.offers + 1).where(
     _OWED, deliveries.c.result_key == sa.bindparam("result")
 )
@@ -210,11 +211,11 @@ def attempted(
     sop_class: str = "",
 ) -> None:
     """Records what came of offering one object."""
-    this = _THIS if state is DeliveryState.DELIVERED else _THIS.where(_OWED)
+    this = {"which": delivery.id} | ({} if state is DeliveryState.DELIVERED else {"to": delivery.destination})
     values = {"state": state, "attempts": delivery.attempts + 1, "error": error, "resumes": resumes}
     with store.transaction() as connection:
         connection.execute(
-            this.values(sop_class=sop_class, **values), {"which": delivery.id, "to": delivery.destination}
+            _THIS_IF_OWED if "to" in this else _THIS, {"sop_class": sop_class, **this, **values}
         )
         _report(connection, delivery, state, error)
     metrics.DELIVERIES.labels(delivery.destination, state.value).inc()

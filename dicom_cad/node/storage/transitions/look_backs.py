@@ -34,6 +34,7 @@ _UIDS: dict[str, sa.BindParameter[str]] = {
 _ASKED = look_backs.select().filter_by(**_UIDS)
 _LATEST = series.select().filter_by(**_UIDS).order_by(-series.c.place)
 _LATEST_KEY = _LATEST.with_only_columns(series.c.key)
+_LOCK_LATEST = _LATEST_KEY.limit(1).with_for_update()
 _JUDGED = sa.select(results.c.images).filter_by(
     series_key=sa.bindparam("k"), revision=sa.bindparam("revision")
 )
@@ -42,6 +43,9 @@ _PULLED = (
     .filter_by(series_key=sa.bindparam("series"))
     .where((pulled.c.study_key == sa.bindparam("study")) | (pulled.c.study_key == ""))
     .order_by(pulled.c.study_key.desc())
+)
+_UNPULL = pulled.delete().filter_by(
+    series_key=sa.bindparam("series_key"), study_key=sa.bindparam("study_key")
 )
 _END = _CHANGE.where(look_backs.c.until > sa.bindparam("soon")).values(until=sa.bindparam("soon"))
 
@@ -92,11 +96,10 @@ def asking(
     now, this = time.time(), {"series": series_uid, "study": study_uid}
     still_moving = look_backs.c.moved & (look_backs.c.until >= now)
     values = {"until": now + FETCH_SECONDS, "destination": "\n".join(send_to), "moved": moved or still_moving}
-    on_record = sa.select(series.c.key).filter_by(series_uid=series_uid, study_uid=study_uid)
     with store.transaction() as connection:
         insert_if_new(connection, look_backs, series_uid=series_uid, study_uid=study_uid)
         connection.execute(_CHANGE.values(values), this)
-        keys = connection.scalars(on_record.order_by(-series.c.place).limit(1).with_for_update()).all()
+        keys = connection.scalars(_LOCK_LATEST, this).all()
         for key, name in product(keys, send_to):
             deliveries.release_withheld(store, connection, key, name)
         detail = {"series_uid": series_uid, "peer": peer, "send_to": ", ".join(send_to) or None}
@@ -115,7 +118,7 @@ def dealt_with(store: Store, study_uid: str, series_uid: str, images: int, *, fe
     this = {"series_key": key_of(series_uid), "study_key": key_of(study_uid)}
     # If a power cut takes this note, the next run asks about the series again.
     with store.transaction(durable=False) as connection:
-        connection.execute(pulled.delete().filter_by(**this))
+        connection.execute(_UNPULL, this)
         insert_if_new(connection, pulled, images=images, fetched=fetched, **this)
 
 
