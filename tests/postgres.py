@@ -6,6 +6,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psycopg
+
 from tests.needs import free_port, program
 
 
@@ -27,6 +29,14 @@ class Postgres:
     def __exit__(self, *_):
         self.stop(check=False)
         shutil.rmtree(self._folder)
+
+    def holds(self, text):
+        """Whether the file of any table or index of the public schema has this text."""
+        files = "SELECT pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute("CHECKPOINT")
+            rows = connection.execute(f"{files} WHERE relnamespace = 'public'::regnamespace")
+            return any(text.encode() in content for (content,) in rows)
 
     def start(self):
         options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories="

@@ -1,7 +1,7 @@
 """Lays the atlas over a head: where each pixel lies, what is inside the skull, and how bright tissue is."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import cv2
@@ -12,6 +12,7 @@ from dicom_cad.anatomy import atlas
 from dicom_cad.anatomy.atlas import load_atlas
 from dicom_cad.anatomy.registration import Registration, register
 from dicom_cad.features.windows import grey_levels
+from dicom_cad.imaging.cores import each
 from dicom_cad.imaging.head.normalisation import MM_PER_PIXEL, Head
 from dicom_cad.imaging.head.slices import SIZE
 
@@ -93,9 +94,7 @@ def place(head: Head) -> Anatomy:
     voxels = registration.voxels(HALF)
     depths = load_atlas().depth.take(voxels)
     pixels = _levelled(head, voxels, depths)
-    inside = np.stack(
-        [_inside(*slab, head.has_skull) for slab in zip(pixels, head.brain, depths, strict=True)]
-    )
+    inside = np.stack(each(partial(_inside, has_skull=head.has_skull), pixels, head.brain, depths))
     # Where the ventricles are small, only the very brightest pixels are pure fluid.
     values = pixels[:, ::4, ::4][inside[:, ::2, ::2]]
     fluid = max(float(np.quantile(values, 0.996)), 1.4) if values.size else 2.0

@@ -5,7 +5,7 @@ tilted head needs many. Points are taken on the head's own slices, so thick slic
 """
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from dicom_cad.anatomy import atlas
 from dicom_cad.features.windows import fluid_level
+from dicom_cad.imaging.cores import each, meanwhile
 from dicom_cad.imaging.head.normalisation import MM_PER_PIXEL, Head
 from dicom_cad.imaging.head.slices import SIZE
 
@@ -29,6 +30,9 @@ _POWERS = np.array(
     sorted((p for p in product(range(4), repeat=3) if sum(p) <= 3), key=lambda p: (sum(p), p[::-1]))
 )
 """Of x, y and z in each term: 1, x, y, z, then the quadratic and the cubic ones."""
+_IS_FLAT = _POWERS[:, 2] == 0
+_TO_PLANE = (_POWERS[:, None, :2] == _POWERS[_IS_FLAT, :2]).all(axis=2)
+"""At one height, each term is a multiple of one without z."""
 _AFFINE = 4
 _POINTS = 4000
 _STIFFNESS = 2e-4
@@ -74,17 +78,17 @@ class Registration:
 
     def voxels(self, size: int) -> NDArray[np.int32]:
         """(slabs, size, size): the flat index in the atlas of each pixel of a grid over the head."""
-        y, x = np.meshgrid(_axis(size), _axis(size), indexing="ij")
-        in_plane = _terms(np.stack([x, y, np.full_like(x, _UNIT_MM)], axis=-1).reshape(-1, 3), len(_POWERS)).T
         weights = self.bent / atlas.MM_PER_VOXEL
         weights[0] -= atlas.CORNER_MM / atlas.MM_PER_VOXEL
         last = np.array(atlas.SHAPE[::-1], np.float32)[:, None] - 1
         strides = np.array([1, atlas.SHAPE[2], atlas.SHAPE[2] * atlas.SHAPE[1]], np.float32)
-        voxels = np.empty((len(self.heights), size * size), np.int32)
-        for row, height in zip(voxels, self.heights, strict=True):
-            steps = (weights.T * (height / _UNIT_MM) ** _POWERS[:, 2]).astype(np.float32) @ in_plane
-            row[:] = strides @ np.minimum(np.maximum(np.rint(steps), 0), last)
-        return voxels.reshape(-1, size, size)
+
+        def of_slab(height: float) -> NDArray[np.int32]:
+            terms = weights.T * (height / _UNIT_MM) ** _POWERS[:, 2] @ _TO_PLANE
+            steps = terms.astype(np.float32) @ _plane_terms(size)
+            return np.asarray(strides @ np.clip(np.rint(steps, out=steps), 0, last, out=steps), np.int32)
+
+        return np.stack(each(of_slab, self.heights)).reshape(-1, size, size)
 
     def in_head(self, places: NDArray[Any], bent: bool = False) -> NDArray[np.float64]:
         """For places in the atlas, the mm from the middle of the head."""
@@ -104,7 +108,8 @@ def register(head: Head) -> Registration:
     sound = (head.areas_cm2 > 0) & ~head.is_damaged
     shown = np.flatnonzero(sound if sound.any() else head.areas_cm2)
     masked, whole = _head_images(head, shown)
-    coarse, fine = (_Points.of(masked, heights[shown], mm) for mm in (_COARSE_MM, _FINE_MM))
+    coarse, fine = each(partial(_Points.of, masked, heights[shown]), (_COARSE_MM, _FINE_MM))
+    with_skull = meanwhile(lambda: _Points.of(whole, heights[shown], _FINE_MM)) if head.has_skull else None
     near = np.random.default_rng(0).permutation(np.flatnonzero(coarse.values[:, 0] > 0.04))
     coarse, fine = coarse.at(near[:_POINTS]), fine.at(near[:_POINTS])
 
@@ -115,11 +120,9 @@ def register(head: Head) -> Registration:
     maps = fine.first(1000).descend(maps, 4 if is_flat else 2)
     affine = maps[[fine.first(2000).costs(maps).argmin()]]
     closest = fine
-    if head.has_skull:
+    if with_skull:
         # The mask spills into scalp and neck, so the last steps go by the skull itself.
-        closest = replace(
-            _Points.of(whole, heights[shown], _FINE_MM).at(near[: 2 * _POINTS]), with_skull=True
-        )
+        closest = replace(with_skull().at(near[: 2 * _POINTS]), with_skull=True)
         closest = closest.at(np.flatnonzero(closest.depths_mm(affine) > -_SKULL_MM)[:_POINTS])
     affine = closest.descend(affine, 4)
     bent = closest.descend(np.pad(affine, ((0, 0), (0, len(_POWERS) - _AFFINE), (0, 0))), 4)
@@ -225,6 +228,12 @@ def _terms(points: NDArray[Any], count: int) -> Floats:
     return np.ascontiguousarray((x[powers[:, 0]] * y[powers[:, 1]] * z[powers[:, 2]]).T)
 
 
+@cache
+def _plane_terms(size: int) -> Floats:
+    y, x = np.meshgrid(_axis(size), _axis(size), indexing="ij")
+    return _terms(np.stack([x, y, x], axis=-1).reshape(-1, 3), len(_POWERS)).T[_IS_FLAT]
+
+
 def _channels(tissue: NDArray[Any], fluid: float) -> list[Floats]:
     """How solid each pixel is, which no bright lesion changes, and how much it stands out as fluid."""
     return [np.minimum(tissue / 0.7, 1), np.clip((tissue - 0.85) / (fluid - 0.85), 0, 1)]
@@ -234,13 +243,16 @@ def _head_images(head: Head, slabs: NDArray[np.intp]) -> tuple[Floats, Floats]:
     """(slabs, grid, grid, 2 channels): of what the brain mask holds, and of the whole head."""
     fluid = fluid_level(head.pixels, head.brain)
     masked, whole = np.empty((2, len(slabs), _GRID, _GRID, 2), np.float32)
-    for index, slab in enumerate(slabs):
+
+    def fill(index: int, slab: int) -> None:
         half = np.maximum(cv2.resize(head.pixels[slab], (2 * _GRID,) * 2), 0)
         channels = cv2.merge(_channels(half, fluid))
         whole[index] = cv2.resize(channels, (_GRID,) * 2)
         masked[index] = cv2.resize(
             cv2.copyTo(channels, head.brain[slab, ::2, ::2].astype(np.uint8)), (_GRID,) * 2
         )
+
+    each(fill, range(len(slabs)), slabs)
     return masked, whole
 
 

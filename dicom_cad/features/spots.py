@@ -18,36 +18,43 @@ _CROSS, _DISC = (cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (size, size)) for 
 _SQUARE = np.ones((3, 3), np.uint8)
 _LINES = [line.astype(np.uint8) for line in (np.ones((1, 7)), np.ones((7, 1)), np.eye(5), np.eye(5)[::-1])]
 _RINGS = [cv2.circle(np.zeros((2 * r + 1,) * 2, np.uint8), (r, r), r, 1) for r in (2, 4)]
-_ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
 _PACKETS = haar_packets(np.eye(16, dtype=np.uint8).reshape(64, 4)).reshape(16, 16).astype(np.float32)
 """From a patch of 4 by 4 to its 16 Haar packets."""
 _LEVELS = 256
 _TSALLIS_TERMS = terms(np.arange(_LEVELS + 1) / _LEVELS, Q).astype(np.float32)
 
 
-def describe_pixels(
-    grey: Grey,
-    sharp: Grey,
-    cortex: NDArray[np.bool_],
-    neighbours: tuple[NDArray[np.intp], NDArray[np.intp]],
-    at: NDArray[np.intp],
-) -> Floats:
-    """(features, pixels) for these flat indices.
+class PixelDescriber:
+    """Works out the maps of a stack once, and gives the features of any of its pixels.
 
     `sharp` is the stack at twice the size, and `cortex` is where the atlas expects no white matter.
     """
-    slabs, within = np.divmod(at, grey[0].size)
-    below, above = (other[slabs] * grey[0].size + within for other in neighbours)
-    rows = []
-    for image, has_depth in _maps(grey, cortex):
-        rows.append(image.take(at))
-        if has_depth:
-            pair = image.take(below), image.take(above)
-            rows += [np.minimum(*pair), np.maximum(*pair)]
-    down, across = np.divmod(within, grey.shape[-1])
-    corners = (slabs * 2 * grey.shape[1] + 2 * down - 1) * sharp.shape[-1] + 2 * across - 1
-    packets = [_packets(sharp, corners, 1), _packets(sharp, corners - 3 * sharp.shape[-1] - 3, 3)]
-    return np.concatenate([_ROOTS.take(rows), *packets])
+
+    def __init__(
+        self,
+        grey: Grey,
+        sharp: Grey,
+        cortex: NDArray[np.bool_],
+        neighbours: tuple[NDArray[np.intp], NDArray[np.intp]],
+    ) -> None:
+        self._maps, self._sharp, self._neighbours = list(_maps(grey, cortex)), sharp, neighbours
+        self._size = grey.shape[-1]
+
+    def __call__(self, at: NDArray[np.intp]) -> Floats:
+        """(features, pixels) for these flat indices."""
+        size, sharp = self._size, self._sharp
+        slabs, within = np.divmod(at, size * size)
+        below, above = (other[slabs] * size * size + within for other in self._neighbours)
+        rows = []
+        for image, has_depth in self._maps:
+            rows.append(image.take(at))
+            if has_depth:
+                pair = image.take(below), image.take(above)
+                rows += [np.minimum(*pair), np.maximum(*pair)]
+        down, across = np.divmod(within, size)
+        corners = (slabs * 2 * size + 2 * down - 1) * 2 * size + 2 * across - 1
+        packets = [_packets(sharp, corners, 1), _packets(sharp, corners - 6 * size - 3, 3)]
+        return np.concatenate([np.sqrt(rows, dtype=np.float32), *packets])
 
 
 def _maps(grey: Grey, cortex: NDArray[np.bool_]) -> Iterator[tuple[Grey, bool]]:

@@ -66,7 +66,7 @@ def fluid_level(pixels: Floats, brain: NDArray[np.bool_]) -> float:
 
 def grey_levels(pixels: Floats, fluid: float) -> Grey:
     """Puts air, tissue and fluid at fixed levels, along a smooth curve that evens out T2 weighting."""
-    linear = cv2.convertScaleAbs(np.maximum(pixels, 0), alpha=255 / fluid)
+    linear = cv2.addWeighted(pixels, 255 / fluid, pixels, 0, 0, dtype=cv2.CV_8U)
     return np.asarray(cv2.LUT(linear, _grey_curve(fluid)))
 
 
@@ -85,8 +85,8 @@ def shares_on_grid(mask: NDArray[np.bool_]) -> Floats:
     return np.asarray(cells / np.float32(255))
 
 
-def describe(pixels: Floats, brain: NDArray[np.bool_], fluid: float) -> tuple[NDArray[np.bool_], Floats]:
-    """Which grid cells lie on the brain, and a row of features for each, in row-major order.
+def describe(grey: Grey, brain: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], Floats]:
+    """Which grid cells lie on the brain of a slice in `grey_levels`, and a row of features for each.
 
     Nothing outside the brain is seen, so a skull or its absence gives nothing away.
     """
@@ -96,9 +96,7 @@ def describe(pixels: Floats, brain: NDArray[np.bool_], fluid: float) -> tuple[ND
     if not len(rows):
         return cells, np.empty((0, FEATURE_COUNT), np.float32)
     here, mirror = rows * GRID + columns, rows * GRID + GRID - 1 - columns
-    grey = np.asarray(
-        cv2.copyTo(grey_levels(pixels, fluid), brain.view(np.uint8), np.full(brain.shape, TISSUE, np.uint8))
-    )
+    grey = np.asarray(cv2.copyTo(grey, brain.view(np.uint8), np.full(brain.shape, TISSUE, np.uint8)))
 
     # The brain fills under half of a slice, so the costly steps see only its box, centred on the midline.
     top, bottom, side = _box(inside)

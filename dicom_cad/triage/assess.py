@@ -1,6 +1,7 @@
 """Takes a scan to a verdict. Every way in which that can fail ends as Undetermined or Skipped."""
 
 import logging
+import os
 import traceback
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from dicom_cad.anatomy.measures import measure_fluid, midline_shift
+from dicom_cad.imaging.cores import second_core
 from dicom_cad.imaging.head.normalisation import Head
 from dicom_cad.imaging.head.slices import SIZE, compose, warp
 from dicom_cad.imaging.scan import Scan
@@ -45,11 +47,16 @@ def assess(scan: Scan, model: Model) -> Assessment:
     return analyse(scan, model).assessment
 
 
-def analyse(scan: Scan, model: Model) -> Analysis:
-    """The verdict on a scan, with the head that it was given on. It never raises."""
+def analyse(scan: Scan, model: Model, *, two_cores: bool | None = None) -> Analysis:
+    """The verdict on a scan, with the head that it was given on. It never raises.
+
+    It takes two cores by default, except in a process that is one of several with a thread each.
+    """
+    if two_cores is None:
+        two_cores = os.environ.get("OMP_NUM_THREADS") != "1"
     try:
         # The matrices are small, and on a busy machine BLAS's threads make them several times slower.
-        with _thread_pools().limit(limits=1):
+        with _thread_pools().limit(limits=1), second_core(two_cores and (os.process_cpu_count() or 1) > 1):
             return _analyse(scan, model)
     except Exception as error:
         # The exception's own text could quote a header.

@@ -1,6 +1,7 @@
-"""From a volume in memory to its assessment, on one core."""
+"""From a volume in memory to its assessment, on one core and on two."""
 
 import tracemalloc
+from functools import partial
 
 import cv2
 from threadpoolctl import threadpool_limits
@@ -8,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from dicom_cad.imaging.scan import Scan
 from dicom_cad.imaging.sources import read_scans
 from dicom_cad.simulator.head import Lesion, make_head
-from dicom_cad.triage.assess import assess
+from dicom_cad.triage.assess import analyse, assess
 from dicom_cad.triage.models import load_model
 from tests.benchmarks.measure import interleave, seconds, show, show_ratio
 from tests.needs import SHARED_DATA
@@ -47,14 +48,17 @@ def run():
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     with threadpool_limits(1):
-        times = interleave(
-            {name: seconds(lambda s=scan: assess(s, model)) for name, scan in scans.items()}, 9
-        )
+        contenders = {
+            (name, cores): seconds(partial(analyse, scan, model, two_cores=cores == 2))
+            for name, scan in scans.items()
+            for cores in (1, 2)
+        }
+        times = interleave(contenders, 9)
     cv2.setNumThreads(threads)
-    for name, values in times.items():
-        show(f"Analysis of {name}", values, "ms", 1000)
+    for (name, cores), values in times.items():
+        show(f"Analysis of {name}, on {cores} of the cores", values, "ms", 1000)
     thirty, three_hundred, *_ = scans
-    show_ratio("300 slices over 30, time", times[three_hundred], times[thirty])
+    show_ratio("300 slices over 30, time", times[three_hundred, 1], times[thirty, 1])
     memory = [[peak_bytes(scans[name], model)] for name in (three_hundred, thirty)]
     show("Arrays for 30 slices, the volume included", memory[1], "MB", 1e-6)
     show_ratio("300 slices over 30, memory", *memory)

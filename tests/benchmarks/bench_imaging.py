@@ -59,6 +59,16 @@ def thinner(volume, times):
     return replace(volume, pixels=pixels, positions=positions, thickness=volume.thickness / times)
 
 
+def with_undefined_lengths(dataset):
+    """As Philips's and Siemens's scanners write their sequences."""
+    for element in dataset.iterall():
+        if element.VR == "SQ":
+            element.is_undefined_length = True
+            for item in element.value:
+                item.is_undefined_length_sequence_item = True
+    return dataset
+
+
 def large_study(folder, head):
     """A T2 series among 2,970 other images in 99 series."""
     study = make_study(head)
@@ -91,7 +101,12 @@ def run():
         alone("  assemble", lambda: assemble(objects), 7)
         compare("Read 15 slices of 1024×1024", folder_of("wide", make_head(slices=15, matrix=(1024, 1024))))
         compare("Read 300 slices of 256×256", folder_of("many", thinner(small, 10)))
-        compare("Read Enhanced MR, 300 frames", folder_of("frames", thinner(small, 10), enhanced=True))
+        compare(
+            "Read Enhanced MR, 300 frames", folder_of("frames", thinner(small, 10), enhanced=True), rounds=9
+        )
+        (open_ended,) = make_series(thinner(small, 10), StudyOptions(enhanced=True))
+        write_datasets([with_undefined_lengths(open_ended)], Path(scratch, "open"))
+        compare("The same, with sequences of undefined length", Path(scratch, "open"))
         for syntax in ("jpeg-lossless", "jpeg-ls", "jpeg-2000"):
             compare(f"Read 30 slices of 256×256, {syntax}", folder_of(syntax, small, transfer_syntax=syntax))
         study = Path(scratch, "study")

@@ -3,10 +3,13 @@
 No node is running, so `pull` is timed without the analysis. Times include the start of each command.
 """
 
+import copy
 import itertools
 import os
 import subprocess
 import sys
+
+from pydicom.uid import generate_uid
 
 from dicom_cad.node.config.settings import load_settings
 from dicom_cad.node.storage import data_dir, schema
@@ -19,21 +22,32 @@ from tests.needs import program
 from tests.orthanc import Orthanc
 from tests.usage import AS_INSTALLED
 
-STUDIES = (8, 64)
+CELLS = [(8, 0), (64, 0), (16, 240)]
+"""Studies, and the images added to each one's other series: a brain protocol has a 3D T1 and diffusion."""
 
 
 def run():
-    for count in STUDIES:
-        compare(count)
+    for cell in CELLS:
+        compare(*cell)
 
 
-def compare(count):
+def more_of(image, count):
+    for number in range(count):
+        other = copy.deepcopy(image)
+        other.SOPInstanceUID = other.file_meta.MediaStorageSOPInstanceUID = generate_uid()
+        other.InstanceNumber = 100 + number
+        yield other
+
+
+def compare(count, added):
     head, options, numbers = make_head(), StudyOptions(), itertools.count()
     studies = [make_study(head, options) for _ in range(count)]
-    print(f"  {count} studies of {len(studies[0].datasets)} images, {len(studies[0].t2)} of them axial T2")
+    images = len(studies[0].datasets) + added
+    print(f"  {count} studies of {images} images, {len(studies[0].t2)} of them axial T2")
     environment = os.environ | AS_INSTALLED | {"TCP_NODELAY": "1"}
     with scratch() as folder, Orthanc(folder, callers=["DICOM_CAD"], dicomweb=False) as pacs:
         pacs.upload(dataset for study in studies for dataset in study.datasets)
+        pacs.upload(image for study in studies for image in more_of(study.decoys[4], added))
 
         def timed(*command):
             quiet = {"check": True, "capture_output": True, "env": environment}

@@ -10,6 +10,7 @@ from tests import usage, wire
 from tests.benchmarks.measure import interleave, seconds, show
 from tests.benchmarks.servers import head_series, node_for, scratch
 from tests.needs import free_port
+from tests.running_node import eventually
 from tests.traffic import Destination, Template, push
 
 COMMAND = [sys.executable, "-m", "dicom_cad"]
@@ -71,7 +72,7 @@ def run():
         for name, values in interleave(contenders).items():
             show(name, values, "s")
 
-        with node_for(folder / "idle", destination) as node:
+        with node_for(folder / "idle", destination, analyst_idle_seconds=5) as node:
             node.wait_for("console ready")
             usage.wait_until_idle(node.process.pid, 0.5)
             processes = usage.family(node.process.pid)
@@ -81,7 +82,12 @@ def run():
             print(f"  idle for {IDLE_SECONDS} s, all {len(processes)} processes: {share:.2%} of a core")
             show_memory("idle", node)
             study = Template(head_series()).fresh()
-            push(study.objects, node.port, node.ae_title)
+            released_at = push(study.objects, node.port, node.ae_title)
+            show(
+                "release to SR, with no analyst running", [destination.wait_for(study).at - released_at], "s"
+            )
             destination.wait_for(study, "key_image")
             usage.wait_until_idle(node.process.pid)
             show_memory("idle just after a series of 30 × 512²", node)
+            eventually(lambda: not node.processes()["analyst"])
+            show_memory("idle again, once the analyst has ended", node)

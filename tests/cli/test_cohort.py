@@ -245,5 +245,18 @@ def test_volumes_that_are_passed_over_for_the_dicom_beside_them_are_named(tmp_pa
     assert len(jobs.plan([str(tmp_path)])) == 1 and caplog.text == ""
     for name in ("b.nii.gz", "c.zip"):
         (tmp_path / name).touch()
-    assert len(jobs.plan([str(tmp_path)])) == 1
-    assert "Left out" in caplog.text and "b.nii.gz, c.zip" in caplog.text
+    for read in (jobs.plan, api.predict):
+        caplog.clear()
+        assert len(read([str(tmp_path)])) == 1
+        assert "Left out" in caplog.text and "b.nii.gz, c.zip" in caplog.text
+
+
+def test_a_series_that_is_skipped_throughout_is_not_read_again(monkeypatch, tmp_path):
+    monkeypatch.setattr(jobs, "_FILES_OF_A_STUDY", 0)
+    t1, mixed = (edit_all(series(uid_seed=seed), SeriesNumber=number) for number, seed in enumerate("ab", 1))
+    edit_all(t1 + mixed[:1], RepetitionTime=500)
+    write_datasets(t1 + mixed, tmp_path)
+    planned = jobs.plan([str(tmp_path)])
+    assert sorted((len(job.files), job.is_quick) for job in planned) == [(1, True), (6, False)]
+    apart = [(scan.name, scan.skipped, scan.doubts) for job in planned for scan in job.scans()]
+    assert apart == [(scan.name, scan.skipped, scan.doubts) for scan in read_scans(tmp_path)]

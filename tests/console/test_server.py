@@ -59,6 +59,20 @@ def test_with_tls_the_cookie_is_secure_and_a_silent_caller_is_dropped(tmp_path, 
         service.stop()
 
 
+@pytest.mark.parametrize(
+    "start", [b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nX-Long: ", b"GET /healthz?long="]
+)
+def test_headers_without_end_are_cut_off(tmp_path, start):
+    port = free_port()
+    service = server.ConsoleService(LoneConsole(tmp_path, {"port": port}).settings)
+    try:
+        with socket.create_connection(("127.0.0.1", port), 60) as caller:
+            caller.sendall(start.ljust(server.MAX_HEAD_BYTES + 1, b"a"))
+            assert b"over the limit of 64 KiB" in caller.makefile("rb").read()
+    finally:
+        service.stop()
+
+
 def test_bad_tls_files_are_named(tmp_path):
     settings = LoneConsole(tmp_path, {"port": free_port(), "certificate": __file__, "key": __file__}).settings
     with pytest.raises(DicomCadError, match="must be PEM files"):

@@ -11,7 +11,7 @@ PIXELS = cv2.resize(np.random.default_rng(0).uniform(0.7, 2, (90, 90)).astype(np
 
 
 def on_grid(pixels, brain):
-    cells, rows = describe(pixels, brain, 2.5)
+    cells, rows = describe(grey_levels(pixels, 2.5), brain)
     grid = np.zeros((*cells.shape, FEATURE_COUNT))
     grid[cells] = rows
     return grid
@@ -37,7 +37,7 @@ def test_what_lies_outside_the_brain_is_not_seen():
 
 
 def test_no_brain_gives_no_windows():
-    assert describe(PIXELS, np.zeros_like(BRAIN), 2.5)[1].shape == (0, FEATURE_COUNT)
+    assert describe(grey_levels(PIXELS, 2.5), np.zeros_like(BRAIN))[1].shape == (0, FEATURE_COUNT)
 
 
 @pytest.mark.parametrize("fluid", [1.4, 2.5, 6.0])

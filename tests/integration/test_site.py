@@ -125,6 +125,7 @@ def test_a_backup_restores_and_a_patient_is_forgotten_while_the_node_runs(tmp_pa
             node.store.close()
             uids = gone[0].StudyInstanceUID, gone[0].SeriesInstanceUID, gone[0].SOPInstanceUID
             assert not files_with(node.data_dir, "Forgettable", "ACC-GONE", *uids)
+            assert not server or (server.holds("Remembered") and not server.holds("Forgettable"))
             assert "Forgettable" not in json.dumps(node.log)
 
         shutil.rmtree(tmp_path / "node")

@@ -56,7 +56,7 @@ def brains_in(scan):
     return set(np.unique(scan.volume.pixels // 1000).astype(int)) if scan.volume else set()
 
 
-def _analyse(scan, model):
+def _analyse(scan, model, **_):
     brain = max(brains_in(scan), default=0)
     is_sure = brain and len(scan.volume.pixels) > 1 and (brain > NORMAL or not scan.doubts)
     verdict = Verdict.UNDETERMINED if not is_sure else Verdict.NORMAL if brain == NORMAL else Verdict.ABNORMAL
@@ -92,7 +92,9 @@ class Rig:
     def restart(self):
         """Forgets all that a process holds in memory."""
         self.analyst, self.clock = analyst.Analyst(self.store.spool, None, None), Clock()
-        pool = SimpleNamespace(borrow=lambda _: nullcontext(SimpleNamespace(ready=lambda: self.analyst)))
+        pool = SimpleNamespace(
+            borrow=lambda _: nullcontext(SimpleNamespace(ready=lambda: self.analyst, is_alone=True))
+        )
         self._examiner = Examiner(self.store, pool, self.clock)
         operations.heartbeat(self.store, "node", None)
 

@@ -34,6 +34,12 @@ def scrambled(volume, index, brightest=150):
     return replace(volume, pixels=pixels)
 
 
+def test_a_second_core_changes_nothing():
+    one, two = (analyse(Scan(with_glioma().volume), MODEL, two_cores=both) for both in (False, True))
+    assert one.assessment.regions and one.assessment.to_json() == two.assessment.to_json()
+    assert (one.assessment.heat.values == two.assessment.heat.values).all()
+
+
 def test_a_healthy_head_is_normal_and_whole():
     found = judged(healthy().volume)
     assert (found.verdict, found.whole_brain, found.regions) == (Verdict.NORMAL, True, ())

@@ -1,7 +1,6 @@
 """Single sign-on by OpenID Connect: the code flow with PKCE, and a role from the user's groups."""
 
 import secrets
-import ssl
 import time
 from typing import Any
 
@@ -13,6 +12,7 @@ from joserfc.errors import JoseError
 from dicom_cad.console.auth.accounts import Account
 from dicom_cad.errors import DicomCadError
 from dicom_cad.node.config.http import Oidc, Role
+from dicom_cad.node.config.tls import web_trust
 from dicom_cad.node.logs import describe
 
 ATTEMPT_SECONDS = 600
@@ -30,9 +30,6 @@ class SignOn:
     def __init__(self, settings: Oidc) -> None:
         self._settings = settings
         self._attempts: dict[str, dict[str, Any]] = {}
-        trust = ssl.create_default_context(cafile=settings.trusted)
-        # Python's strict check refuses the certificates of many a hospital's own authority.
-        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._provider = OAuth().register(
             "provider",
             client_id=settings.client_id,
@@ -41,7 +38,7 @@ class SignOn:
             client_kwargs={
                 "scope": " ".join(dict.fromkeys(("openid", *settings.scopes))),
                 "code_challenge_method": "S256",
-                "verify": trust,
+                "verify": web_trust(settings.trusted),
                 "trust_env": False,
                 "timeout": 10,
             },

@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from dicom_cad.imaging.cores import each
+
 _BONE = 0.62
 """Below this share of the tissue level lie bone, air and most muscle."""
 _NECK_MM = 5.5
@@ -26,9 +28,9 @@ def brain_mask(
     mm_per_pixel *= 2
     neck = _NECK_MM / mm_per_pixel
     # At half size, for speed. Capping first keeps a thin line of bone dark between fluid and fat.
-    halves = np.stack([cv2.resize(np.minimum(image, 0.9), (size // 2, size // 2)) for image in stack])
+    halves = np.stack(each(lambda image: cv2.resize(np.minimum(image, 0.9), (size // 2, size // 2)), stack))
     depths = np.ascontiguousarray(depth[:, ::2, ::2])
-    solids = [_solid(*pair) for pair in zip(halves, depths, strict=True)]
+    solids = each(_solid, halves, depths)
     for index, image in enumerate(stack):
         for column, row in _eyeballs(image[::2, ::2], mm_per_pixel):
             for solid in solids[max(index - 1, 0) : index + 2]:

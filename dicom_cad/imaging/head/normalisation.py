@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from dicom_cad.imaging.cores import each, meanwhile
 from dicom_cad.imaging.head.brain_mask import brain_mask
 from dicom_cad.imaging.head.pose import upright
 from dicom_cad.imaging.head.shading import flatten
@@ -85,7 +86,7 @@ def normalise(volume: Volume) -> Head:
     slice_heights = volume.heights
     slabs = _slabs(slice_heights)
     heights = np.array([slice_heights[slab].mean() for slab in slabs])
-    stack = _average(volume.pixels, slabs)
+    stack, damaged = _average(volume.pixels, slabs), meanwhile(lambda: _damaged_slices(volume.pixels))
     survey = Survey.of(stack, volume)
     poses = upright(survey.pixels, survey.outline, heights)
     survey_mm = _picture_scale(survey.outline[0], poses[0]) if volume.is_picture else survey.mm_per_pixel
@@ -94,23 +95,19 @@ def normalise(volume: Volume) -> Head:
     to_survey = [compose(pose, centred) for pose in poses]
     to_source = np.stack([compose(survey.to_source, affine) for affine in to_survey])
 
-    depth = np.stack(
-        [
-            warp(_depth(one, survey_mm), affine, SIZE)
-            for one, affine in zip(survey.outline, to_survey, strict=True)
-        ]
-    )
-    # The survey is sharp enough for the air, which is half the slice. The head comes from the source.
-    pixels = np.stack(
-        [warp(image, affine, SIZE) for image, affine in zip(survey.pixels, to_survey, strict=True)]
-    )
     resampler = Resampler(stack.shape[1:], to_source[0], survey.air)
-    for index, target in enumerate(pixels):
+    depth, pixels = (np.empty((len(slabs), SIZE, SIZE), kind) for kind in (np.uint8, np.float32))
+
+    def fill(index: int) -> None:
+        depth[index] = warp(_depth(survey.outline[index], survey_mm), to_survey[index], SIZE)
+        # The survey is sharp enough for the air, which is half the slice. The head comes from the source.
+        pixels[index] = warp(survey.pixels[index], to_survey[index], SIZE)
         left, top, width, length = cv2.boundingRect(depth[index])
         if width:
             box = resampler(stack[index], to_source[index], (width, length), (left, top))
-            target[top : top + length, left : left + width] = (box - survey.air) / survey.levels[index]
+            pixels[index, top : top + length, left : left + width] = (box - survey.air) / survey.levels[index]
 
+    each(fill, range(len(slabs)))
     flatten(pixels, depth > _UNDER_SKULL_MM, heights)
     brain = brain_mask(pixels, depth, MM_PER_PIXEL)
     flatten(pixels, brain, heights)
@@ -124,7 +121,7 @@ def normalise(volume: Volume) -> Head:
         source_shape=stack.shape[1:],
         is_picture=volume.is_picture,
         air_share=survey.air_share,
-        damaged_slices=_damaged_slices(volume.pixels),
+        damaged_slices=damaged(),
     )
 
 

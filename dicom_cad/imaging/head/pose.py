@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from dicom_cad.imaging.cores import each
+
 _ANGLES = np.arange(-36.0, 37.0, 4.0)
 _KEY_SLICES = 3
 
@@ -26,7 +28,7 @@ def upright(
     patterns = np.stack([_pattern(stack[index], outline[index]) for index in large])
 
     key_patterns = patterns[np.searchsorted(large, key)]
-    scores = [_symmetry(key_patterns, centre, angle).max(axis=1).sum() for angle in _ANGLES]
+    scores = each(lambda angle: _symmetry(key_patterns, centre, angle).max(axis=1).sum(), _ANGLES)
     angle = float(np.interp(_peak(np.array(scores)), np.arange(len(_ANGLES)), _ANGLES))
 
     size = stack.shape[-1]

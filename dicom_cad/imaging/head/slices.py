@@ -76,10 +76,7 @@ class Resampler:
         shrunk = (counts // factors).astype(int)
         self._shrunk_size = tuple(shrunk.tolist())
         self._to_shrunk = np.column_stack([np.diag(shrunk / counts), (shrunk / counts - 1) / 2])
-        self._filter = sitk.ResampleImageFilter()
-        self._filter.SetNumberOfThreads(1)
-        self._filter.SetNumberOfWorkUnits(1)
-        self._filter.SetDefaultPixelValue(outside)
+        self._outside = outside
 
     def __call__(
         self,
@@ -90,11 +87,15 @@ class Resampler:
     ) -> NDArray[np.float32]:
         """The part of the grid with this size and top left corner, both as (columns, rows)."""
         affine = compose(self._to_shrunk, to_source)
-        self._filter.SetTransform(sitk.AffineTransform(affine[:, :2].ravel().tolist(), affine[:, 2].tolist()))
-        self._filter.SetSize(size)
-        self._filter.SetOutputOrigin(corner)
+        resampling = sitk.ResampleImageFilter()
+        resampling.SetNumberOfThreads(1)
+        resampling.SetNumberOfWorkUnits(1)
+        resampling.SetDefaultPixelValue(self._outside)
+        resampling.SetTransform(sitk.AffineTransform(affine[:, :2].ravel().tolist(), affine[:, 2].tolist()))
+        resampling.SetSize(size)
+        resampling.SetOutputOrigin(corner)
         shrunk = cv2.resize(image, self._shrunk_size, interpolation=cv2.INTER_AREA)
-        return np.asarray(sitk.GetArrayFromImage(self._filter.Execute(sitk.GetImageFromArray(shrunk))))
+        return np.asarray(sitk.GetArrayFromImage(resampling.Execute(sitk.GetImageFromArray(shrunk))))
 
 
 def warp(image: NDArray[Any], to_image: Affine, size: int, outside: float = 0) -> NDArray[Any]:

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from dicom_cad.imaging.cores import each
 from dicom_cad.imaging.head.shading import slice_gains
 from dicom_cad.imaging.head.slices import Affine, compose, field_of_view, warp
 from dicom_cad.imaging.volume import Volume
@@ -36,7 +37,7 @@ class Survey:
         # Four samples a pixel are enough at this size, and far quicker than a true average.
         doubled = compose(to_source, _DOUBLED)
         pixels = np.stack(
-            [cv2.resize(warp(image, doubled, 2 * _SIZE, air), (_SIZE, _SIZE)) for image in stack]
+            each(lambda image: cv2.resize(warp(image, doubled, 2 * _SIZE, air), (_SIZE, _SIZE)), stack)
         )
         pixels = pixels.astype(np.float32) - np.float32(air)
         level = _rough_tissue_level(pixels)

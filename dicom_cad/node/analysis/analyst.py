@@ -201,9 +201,8 @@ class Analyst:
     def _analyse(self, scan: Scan, job: Job) -> Analysis:
         if job.set_aside:
             scan = replace(scan, volume=None, skipped=None, contested=None, unusable=job.set_aside)
-        analysis = analyse(
-            scan, _other_model(self._spool.model_path(job.model)) if job.model else self._model
-        )
+        model = _other_model(self._spool.model_path(job.model)) if job.model else self._model
+        analysis = analyse(scan, model, two_cores=job.is_alone)
         if error := analysis.error:
             raise AnalysisFailed(f"an internal error ({describe(error)})")
         return analysis

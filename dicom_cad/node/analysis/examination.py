@@ -93,7 +93,7 @@ class Examiner:
                 series, files, stage, arrival.associations == 1, earlier, namesakes, model=arrival.model
             )
             context = studies.context_for(self._store, series.key, series.patient_id)
-            outcome = self._examine(analyst, replace(job, context=context))
+            outcome = self._examine(analyst, replace(job, context=context, is_alone=analyst.is_alone))
         else:
             raise FileNotFoundError(2, "the images are not in the spool: do all nodes share spool_dir?")
         if isinstance(outcome, Wait):

@@ -55,6 +55,8 @@ class Job:
     model: str = ""
     """The SHA-256 of a model in the spool, which takes the place of the node's and earns a revision."""
     context: Context = field(default_factory=Context)
+    is_alone: bool = False
+    """No other series wants a core."""
 
 
 @dataclass(frozen=True)

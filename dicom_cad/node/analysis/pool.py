@@ -39,6 +39,8 @@ class AnalystProcess:
         recipe = Spool(settings.spool_root), settings.model, settings.library
         self._remote = Remote["Analyst"](self.child, "dicom_cad.node.analysis.analyst:Analyst", *recipe)
         self.used_at = time.monotonic()
+        self.is_alone = False
+        """When it was lent, no other was at work or wanted."""
 
     def ready(self, seconds: float | None = None) -> Analyst:
         """The analyst, for one call within `analysis_seconds` or the time given."""
@@ -83,6 +85,7 @@ class Pool:
                 self._grow()
             del self._waiting[place]
             analyst = self._free.pop()
+            analyst.is_alone = not (self._borrowed_at or self._waiting)
             self._borrowed_at[analyst] = self._served_at[turn] = time.monotonic()
             if len(self._waiting) > 1:
                 self._grow()

@@ -1,7 +1,6 @@
 """What the outputs over HTTP share: one careful client, and what a status means for a delivery."""
 
 import socket
-import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import httpx
 from dicom_cad import __version__
 from dicom_cad.node.associations import ANSWER_SECONDS, CONNECT_SECONDS, ConnectionLost, PeerError, no_answer
 from dicom_cad.node.config.peers import Peer
+from dicom_cad.node.config.tls import web_trust
 
 _LONGEST_ANSWER = 1 << 20
 _REMEDIES = {401: "check authorization", 403: "check authorization", 404: "check url", 405: "check url"}
@@ -71,12 +71,9 @@ def reach(peer: Peer) -> Iterator[Server]:
     try:
         url = httpx.URL(str(peer.url))
         secure = url.scheme == "https"
-        trust = secure and ssl.create_default_context(cafile=peer.trusted)
+        trust = secure and web_trust(peer.trusted)
     except httpx.InvalidURL, OSError:
         raise PeerError("its url is invalid, or its trusted file is not PEM", permanent=True) from None
-    if trust:
-        # Python's strict check refuses the certificates of many a hospital's own authority.
-        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
     port = url.port or (443 if secure else 80)
     try:
         # A server that is away must fail here, so that all that it is owed waits together.

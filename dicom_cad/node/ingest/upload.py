@@ -2,7 +2,6 @@
 
 from enum import IntEnum
 from io import BytesIO
-from pathlib import Path
 from typing import BinaryIO
 
 from xxhash import xxh3_128
@@ -57,7 +56,7 @@ class Upload:
                 if self.size > self._room:
                     self._require_room(len(fragment))
                     self._room = self.size + _HELD_BYTES
-                (self._memory if self.size <= _HELD_BYTES else self._on_disk().file).write(fragment)
+                (self._memory if self.size <= _HELD_BYTES else self.on_disk().file).write(fragment)
                 self.digest.update(fragment)
             except (OSError, Refused) as error:
                 self._error = as_refusal(error)
@@ -69,19 +68,17 @@ class Upload:
             raise self._error
         return self._part.file if self._part else self._memory
 
-    def keep(self, path: Path) -> None:
-        """Makes it durable under this name."""
-        self._on_disk().commit(path)
-
     def close(self) -> None:
         """Deletes the file, unless it was kept."""
         if self._part:
             self._part.discard()
 
-    def _on_disk(self) -> PartFile:
+    def on_disk(self) -> PartFile:
+        """Its file in the spool, which is written now if it is not there yet."""
         if not self._part:
             self._part = PartFile(self._store.spool.incoming)
             self._part.file.write(self._memory.getvalue())
+            self._part.file.flush()
             self._memory.close()
         return self._part
 

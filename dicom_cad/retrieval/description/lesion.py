@@ -134,7 +134,7 @@ def _detail(grey: NDArray[np.uint8], core: Mask, edge: Mask) -> NDArray[Any]:
 
 def _pooled_windows(pixels: Floats, brain: Mask, fluid: float, heat: Floats) -> list[NDArray[Any]]:
     """The regional model's own features: their mean under the heat map, then mean and spread overall."""
-    cells, features = windows.describe(pixels, brain, fluid)
+    cells, features = windows.describe(windows.grey_levels(pixels, fluid), brain)
     if not len(features):
         return [np.zeros(3 * windows.FEATURE_COUNT)]
     weights = _shrunk(heat, windows.GRID)[cells] ** 3 + 1e-12

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import cv2
@@ -22,7 +23,7 @@ from dicom_cad.training.regional.drawn_plaques import with_plaques
 from dicom_cad.training.regional.real_lesions import Graft, graft_of, rebrightened, with_graft
 from dicom_cad.training.regional.views import MASS, PLAQUE, Stack, View
 from dicom_cad.triage.cases import Case
-from dicom_cad.triage.regional.pixels import pixel_features, plaque_candidates
+from dicom_cad.triage.regional.pixels import Pixels
 from dicom_cad.triage.regional.windows import Windows
 from dicom_cad.triage.screening import Refusal, screen
 
@@ -208,10 +209,10 @@ def _teach(
             [random.permutation(np.flatnonzero(one))[: n * len(labels)] for one, n in pairs]
         )
 
+    pixels = cache(lambda: Pixels(brain))
+
     def pixel_samples(at: NDArray[np.intp], is_lesion: Stack) -> Samples:
-        return Samples(
-            pixel_features(brain, at).astype(np.float16), is_lesion.take(at), brain.voxels.take(at)
-        )
+        return Samples(pixels().features(at).astype(np.float16), is_lesion.take(at), brain.voxels.take(at))
 
     # Edges and specks are neither clear nor a lesion.
     windows = Windows.of(brain)
@@ -227,7 +228,7 @@ def _teach(
     near_mass = tall(cv2.dilate, mass.view(np.uint8), np.ones((15, 15), np.uint8)).view(np.bool_)
     of_pixels = edges = None
     if trusts_white_matter:
-        at = plaque_candidates(brain)
+        at = pixels().plaque_candidates()
         near = near_mass | tall(cv2.dilate, plaque.view(np.uint8), np.ones((3, 3), np.uint8)).view(np.bool_)
         of_pixels = pixel_samples(at[chosen(~near.take(at), (plaque & ~near_mass).take(at), _PIXELS)], plaque)
     if mass.any() and random.random() < edge_share:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dicom_cad.features.windows import Floats
+from dicom_cad.imaging.cores import each
 from dicom_cad.learning.logistic import logistic
 from dicom_cad.learning.planes import BLOCK_ROWS, Planes
 
@@ -27,9 +28,12 @@ class Classifier:
     def probabilities(self, features: NDArray[np.floating]) -> NDArray[np.float64]:
         """For each row, that it is a lesion."""
         weights, odds = self.link[:-1].astype(np.float32), np.empty(len(features))
-        for start in range(0, len(features), BLOCK_ROWS):
+
+        def fill(start: int) -> None:
             block = slice(start, start + BLOCK_ROWS)
             odds[block] = distances(self.planes, (features[block] - self.mean) @ self.projection) @ weights
+
+        each(fill, range(0, len(features), BLOCK_ROWS))
         return logistic(odds + self.link[-1])
 
     def to_arrays(self, prefix: str) -> dict[str, NDArray[Any]]:

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 from dicom_cad.anatomy.placement import Brain
 from dicom_cad.features.context import tall
 from dicom_cad.features.windows import Floats
+from dicom_cad.imaging.cores import meanwhile
 from dicom_cad.triage.regional import usual
 from dicom_cad.triage.regional.classifier import Classifier
 from dicom_cad.triage.regional.pixels import (
     EDGE_FEATURES,
     LEAST_HEAT,
     PIXEL_FEATURES,
+    Pixels,
     heat_features,
-    pixel_features,
-    plaque_candidates,
 )
 from dicom_cad.triage.regional.usual import Usual
 from dicom_cad.triage.regional.windows import NEIGHBOUR_MM, WINDOW_FEATURES, Windows, enlarged, heat_of
@@ -38,20 +38,23 @@ class Detectors:
         """(slabs, 32, 32): the probability of a mass."""
         return mass_heat(windows, self.usual, self.masses)
 
-    def pixel_maps(self, brain: Brain, heat: Floats | None) -> tuple[Floats, Floats]:
-        """(slabs, 128, 128) each: the probability of a plaque, and that of a mass where this heat is."""
-        plaques, masses = np.zeros((2, *brain.inside.shape), np.float32)
-        bright = plaque_candidates(brain)
-        warm = bright[:0] if heat is None else np.flatnonzero(brain.inside & (enlarged(heat) > LEAST_HEAT))
-        features = pixel_features(brain, np.concatenate([bright, warm]))
-        plaques.put(bright, self.plaques.probabilities(features[: len(bright)]))
-        if heat is not None:
-            around = heat_features(heat, brain.half_grey, brain.inside, brain.neighbours(NEIGHBOUR_MM), warm)
-            within = self.edges.probabilities(np.hstack([features[len(bright) :], around]))
-            # Beside a mass, what looks like a plaque is its oedema.
-            masses.put(warm, np.minimum(within + plaques.take(warm), 1))
-            masses = tall(cv2.GaussianBlur, masses, (0, 0), 1.0) * brain.inside
-        return plaques, masses
+    def plaque_map(self, brain: Brain) -> tuple[Floats, Pixels]:
+        """(slabs, 128, 128): the probability of a plaque. With it come the pixels, for `mass_map`."""
+        plaques, pixels = np.zeros(brain.inside.shape, np.float32), Pixels(brain)
+        bright = pixels.plaque_candidates()
+        plaques.put(bright, self.plaques.probabilities(pixels.features(bright)))
+        return plaques, pixels
+
+    def mass_map(self, brain: Brain, pixels: Pixels, heat: Floats, plaques: Floats) -> Floats:
+        """(slabs, 128, 128): the probability of lying within the edge of a mass, where this heat is."""
+        warm = np.flatnonzero(brain.inside & (enlarged(heat) > LEAST_HEAT))
+        own = meanwhile(lambda: pixels.features(warm))
+        around = heat_features(heat, brain.half_grey, brain.inside, brain.neighbours(NEIGHBOUR_MM), warm)
+        within = self.edges.probabilities(np.hstack([own(), around]))
+        masses = np.zeros_like(plaques)
+        # Beside a mass, what looks like a plaque is its oedema.
+        masses.put(warm, np.minimum(within + plaques.take(warm), 1))
+        return np.asarray(tall(cv2.GaussianBlur, masses, (0, 0), 1.0) * brain.inside)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """What `from_arrays` reads."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dicom_cad.features.windows import FEATURE_COUNT, Floats, describe, fluid_level
+from dicom_cad.features.windows import FEATURE_COUNT, Floats, describe, fluid_level, grey_levels
 from dicom_cad.imaging.head.normalisation import Head
 from dicom_cad.imaging.head.slices import SIZE
 from dicom_cad.learning.logistic import logistic
@@ -60,7 +60,10 @@ class FlatModel:
 
     def _heat(self, head: Head) -> Floats:
         fluid = fluid_level(head.pixels, head.brain)
-        described = [describe(*slab, fluid) for slab in zip(head.pixels, head.brain, strict=True)]
+        described = [
+            describe(grey_levels(pixels, fluid), brain)
+            for pixels, brain in zip(head.pixels, head.brain, strict=True)
+        ]
         cells, features = zip(*described, strict=True)
         return heat_of(np.stack(cells), self.classifier.probabilities(np.concatenate(features)))
 

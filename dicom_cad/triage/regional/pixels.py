@@ -8,7 +8,7 @@ from dicom_cad.anatomy import atlas
 from dicom_cad.anatomy.atlas import load_atlas
 from dicom_cad.anatomy.placement import Brain
 from dicom_cad.features.context import tall
-from dicom_cad.features.spots import describe_pixels
+from dicom_cad.features.spots import PixelDescriber
 from dicom_cad.features.windows import Floats, Grey
 from dicom_cad.learning.logistic import logit
 from dicom_cad.triage.regional.windows import NEIGHBOUR_MM, enlarged, expected_grey, place_features
@@ -24,25 +24,29 @@ Indices = NDArray[np.intp]
 """Flat, into a stack of (slabs, 128, 128)."""
 
 
-def plaque_candidates(brain: Brain) -> Indices:
-    """Pixels that are brighter than white matter, in or beside the atlas's white matter."""
-    maps = load_atlas()
-    around = tall(cv2.blur, maps.white_matter.take(brain.voxels), (5, 5))
-    at = np.flatnonzero(brain.inside & (brain.half_grey >= _LEAST_PLAQUE_GREY) & (around > 70))
-    return at[atlas.depth_mm(maps.depth.take(brain.voxels.take(at))) > 7]
+class Pixels:
+    """The pixels of one brain."""
 
+    def __init__(self, brain: Brain) -> None:
+        self._brain, self._white_matter = brain, load_atlas().white_matter.take(brain.voxels)
+        self._around = tall(cv2.blur, self._white_matter, (5, 5))
+        grey = np.asarray(brain.half_grey * brain.inside, np.uint8)
+        self._describe = PixelDescriber(
+            grey, brain.grey, self._around < 50, brain.neighbours(NEIGHBOUR_MM - 1)
+        )
 
-def pixel_features(brain: Brain, at: Indices) -> Floats:
-    """A row for each pixel: its surroundings, its place, and what the atlas has there."""
-    white_matter = load_atlas().white_matter.take(brain.voxels)
-    around = tall(cv2.blur, white_matter, (5, 5))
-    grey = np.asarray(brain.half_grey * brain.inside, np.uint8)
-    voxels = brain.voxels.take(at)
-    expected = np.sqrt(
-        [white_matter.take(at), around.take(at), expected_grey().take(voxels)], dtype=np.float32
-    )
-    described = describe_pixels(grey, brain.grey, around < 50, brain.neighbours(NEIGHBOUR_MM - 1), at)
-    return np.concatenate([described, expected, place_features(voxels, len(grey) > 1)]).T
+    def plaque_candidates(self) -> Indices:
+        """Those that are brighter than white matter, in or beside the atlas's white matter."""
+        brain = self._brain
+        at = np.flatnonzero(brain.inside & (brain.half_grey >= _LEAST_PLAQUE_GREY) & (self._around > 70))
+        return at[atlas.depth_mm(load_atlas().depth.take(brain.voxels.take(at))) > 7]
+
+    def features(self, at: Indices) -> Floats:
+        """A row for each: its surroundings, its place, and what the atlas has there."""
+        voxels = self._brain.voxels.take(at)
+        expected = [self._white_matter.take(at), self._around.take(at), expected_grey().take(voxels)]
+        place = place_features(voxels, len(self._around) > 1)
+        return np.concatenate([self._describe(at), np.sqrt(expected, dtype=np.float32), place]).T
 
 
 def heat_features(

@@ -14,6 +14,7 @@ from dicom_cad.anatomy.measures import Fluid, measure_fluid, midline_shift
 from dicom_cad.anatomy.placement import Anatomy, Brain, halved
 from dicom_cad.features.context import tall
 from dicom_cad.features.windows import Floats
+from dicom_cad.imaging.cores import meanwhile
 from dicom_cad.learning.logistic import logistic, logit
 from dicom_cad.triage.regional.detectors import Detectors
 from dicom_cad.triage.regional.windows import Windows, persistent
@@ -68,10 +69,14 @@ class Marks:
     def of(cls, anatomy: Anatomy, detectors: Detectors) -> Self:
         """Oedema is no plaque, and a cyst no ventricle, so a mass is kept out of both."""
         brain = anatomy.brain
+        _ = brain.half_grey  # Both threads would work it out.
+        plaque_map = meanwhile(lambda: detectors.plaque_map(brain))
         windows = Windows.of(brain)
         heat = detectors.heat(windows)
         lasting = np.minimum(persistent(heat, windows.neighbours), _ceiling(brain))
-        plaques, masses = detectors.pixel_maps(brain, heat if lasting.max() >= _CLEAR_PEAK else None)
+        plaques, pixels = plaque_map()
+        is_clear = lasting.max() >= _CLEAR_PEAK
+        masses = detectors.mass_map(brain, pixels, heat, plaques) if is_clear else np.zeros_like(plaques)
         within = None
         if lasting.max() >= _SURE_PEAK:
             within = masses > 0.5

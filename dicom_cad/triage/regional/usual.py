@@ -1,6 +1,7 @@
 """What is usual at each place of the atlas in healthy heads, and how far a window lies from it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -45,12 +46,14 @@ class Usual:
         spreads = np.sqrt(np.maximum(squares - means**2, 0) + 0.05 * values.var(axis=0) + 1e-4)
         return cls(means.astype(np.float16), spreads.astype(np.float16))
 
+    @cached_property
+    def _single(self) -> Floats:
+        return np.array([self.means, self.spreads], np.float32)
+
     def extend(self, features: NDArray[np.floating], voxels: NDArray[np.int32]) -> Floats:
         """The features, then each compared one in spreads from its mean at that place."""
         cells = _cells(voxels)
-        means, spreads = (
-            table.astype(np.float32).take(cells, axis=0) for table in (self.means, self.spreads)
-        )
+        means, spreads = (table.take(cells, axis=0) for table in self._single)
         return np.hstack(
             [features, np.clip((features[:, COLUMNS] - means) / spreads, -6, 6)], dtype=np.float32
         )

@@ -34,7 +34,7 @@ class Windows:
     @classmethod
     def of(cls, brain: Brain) -> Self:
         """Describes each by its own look, its place, the atlas there, and the slices above and below."""
-        described = [describe(*slab, brain.fluid) for slab in zip(brain.pixels, brain.mask, strict=True)]
+        described = list(map(describe, brain.grey, brain.mask, strict=True))
         cells = np.stack([cells for cells, _ in described])
         maps, coarse = load_atlas(), brain.voxels[:, ::2, ::2]
         compared = context.against_atlas(
@@ -88,7 +88,10 @@ def heat_of(cells: NDArray[np.bool_], probabilities: NDArray[np.floating]) -> Fl
 
 def enlarged(heat: Floats, size: int = HALF) -> Floats:
     """A map of windows on a grid of pixels."""
-    return np.stack([cv2.resize(values, (size, size)) for values in heat])
+    pixels = np.empty((len(heat), size, size), np.float32)
+    for values, target in zip(heat.astype(np.float32, copy=False), pixels, strict=True):
+        cv2.resize(values, (size, size), target)
+    return pixels
 
 
 def persistent(heat: Floats, neighbours: tuple[NDArray[np.intp], NDArray[np.intp]]) -> Floats:
