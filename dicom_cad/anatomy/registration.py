@@ -231,7 +231,8 @@ def _terms(points: NDArray[Any], count: int) -> Floats:
 @cache
 def _plane_terms(size: int) -> Floats:
     y, x = np.meshgrid(_axis(size), _axis(size), indexing="ij")
-    return _terms(np.stack([x, y, x], axis=-1).reshape(-1, 3), len(_POWERS)).T[_IS_FLAT]
+    terms = _terms(np.stack([x, y, x], axis=-1).reshape(-1, 3), len(_POWERS))
+    return np.ascontiguousarray(terms.T[_IS_FLAT])
 
 
 def _channels(tissue: NDArray[Any], fluid: float) -> list[Floats]:

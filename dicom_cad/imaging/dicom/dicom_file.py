@@ -17,6 +17,7 @@ from pydicom.charset import convert_encodings, default_encoding
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import data_element_generator, read_dataset
 from pydicom.uid import (
+    UID,
     DeflatedExplicitVRLittleEndian,
     ExplicitVRBigEndian,
     ExplicitVRLittleEndian,
@@ -127,7 +128,7 @@ class DicomFile:
         header.set_original_encoding(self._implicit, self._little, encodings)
         header.file_meta = FileMetaDataset({element.tag: element for element in self._meta.values()})
         if not Attributes(self._meta).text("TransferSyntaxUID"):
-            header.file_meta.TransferSyntaxUID = self.syntax
+            header.file_meta.TransferSyntaxUID = UID(self.syntax)
         return header
 
     def pixel_element(self, allocate: Callable[[int], Buffer] = bytearray) -> RawDataElement:

@@ -43,7 +43,7 @@ _LONGEST_RUN, _MOST_RUNS = 8192, 100
 _UNREADABLE = (OSError, EOFError, ValueError, LookupError, TypeError, struct.error, RecursionError)
 
 # Single elements are shared, so that a new association starts warm. Runs follow the series of one thread.
-_SINGLES: dict[object, _Memory] = {}
+_SINGLES: dict[str, _Memory] = {}
 _RUNS = threading.local()
 
 
@@ -55,8 +55,8 @@ def parse_elements(
     `stop_when` is for a whole header, whose nesting is then checked. It must go by the tag alone.
     """
     content, position = buffer.getvalue(), buffer.tell()
-    context = stop_when and stop_when.__qualname__, implicit, little
-    singles, runs = _SINGLES.setdefault(context, {}), vars(_RUNS).setdefault(context, {})  # type: ignore[arg-type]
+    context = f"{stop_when and stop_when.__qualname__} {implicit} {little}"
+    singles, runs = _SINGLES.setdefault(context, {}), vars(_RUNS).setdefault(context, {})
     parser = data_element_generator(buffer, implicit, little, stop_when)
     elements: Elements = {}
     streak: list[tuple[bytes, Elements]] = []

@@ -167,5 +167,5 @@ def insert_if_new(connection: sa.Connection, table: sa.Table, **values: object) 
 
 @cache
 def _insert_if_new(dialect: str, table: sa.Table) -> sa.Executable:
-    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     return insert.on_conflict_do_nothing().returning(*table.primary_key)
