@@ -126,9 +126,9 @@ class Intake:
             raise Refused(Status.OVER_LIMIT, TOO_LARGE)
         if reason := limits.over_limit(values):
             raise Refused(Status.OVER_LIMIT, reason)
-        # First, so that a disk that cannot take it leaves no empty series on record.
-        upload.on_disk()
         if not batch.kept:
+            # First, so that a disk that cannot take it leaves no empty series on record.
+            upload.on_disk()
             self._open(batch, asked_for)
         self._keep(upload, batch, image)
         self._note(batch, asked_for)
@@ -178,7 +178,8 @@ class Intake:
         if len(versions) >= MAX_VERSIONS and not is_same:
             raise Refused(Status.OVER_LIMIT, f"the image has come in {MAX_VERSIONS} different forms already")
         name = versions[-1] if is_same else file_name(image, len(versions), content)
-        upload.on_disk().commit(self._store.spool.image_folder(batch.key) / name)
+        folder = self._store.spool.image_folder(batch.key)
+        upload.on_disk(folder).commit(folder / name)
         batch.files[image] = versions if is_same else [*versions, name]
 
     def _note(self, batch: _Batch, asked_for: bool) -> None:

@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 from io import BytesIO
+from pathlib import Path
 from typing import BinaryIO
 
 from xxhash import xxh3_128
@@ -73,10 +74,10 @@ class Upload:
         if self._part:
             self._part.discard()
 
-    def on_disk(self) -> PartFile:
-        """Its file in the spool, which is written now if it is not there yet."""
+    def on_disk(self, folder: Path | None = None) -> PartFile:
+        """Its file in the spool. If it has none yet, that is written now, in this folder or `incoming`."""
         if not self._part:
-            self._part = PartFile(self._store.spool.incoming)
+            self._part = PartFile(folder or self._store.spool.incoming)
             self._part.file.write(self._memory.getvalue())
             self._part.file.flush()
             self._memory.close()

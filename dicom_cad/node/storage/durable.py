@@ -1,17 +1,20 @@
 """Writes that survive a power cut, and that no reader sees half done."""
 
 import os
-import secrets
+import random
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+# Asking the system for each name would hand the GIL to another association's thread.
+_NAMES = random.Random()
 
 
 class PartFile:
     """Written in `folder` under a passing name. Either `commit` or `discard` it."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / f"{secrets.token_hex(8)}.part"
+        self._path = folder / f"{_NAMES.randbytes(8).hex()}.part"
         try:
             self.file = self._path.open("xb+")
         except FileNotFoundError:
