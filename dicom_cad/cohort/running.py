@@ -2,15 +2,15 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from queue import SimpleQueue
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 
 from dicom_cad.cohort.jobs import Job
 from dicom_cad.cohort.journal import Journal
 from dicom_cad.cohort.work import Outcome, Request, perform
 from dicom_cad.isolation.child import Child, ChildFailed
+from dicom_cad.isolation.crew import crew
 
 COHORT_JOBS = 8
 """Fewer do not pay for starting processes."""
@@ -47,27 +47,13 @@ def _finished(outcome: Outcome) -> Future[Outcome]:
     return future
 
 
-@contextmanager
-def _workers(jobs: int, request: Request) -> Iterator[Callable[[Job], Future[Outcome]]]:
-    if jobs < COHORT_JOBS:
-        yield lambda job: _finished(perform(job, request))
-        return
-    idle: SimpleQueue[Child] = SimpleQueue()
-
-    def perform_apart(job: Job) -> Outcome:
-        child = idle.get()
+def _workers(jobs: int, request: Request) -> AbstractContextManager[Callable[[Job], Future[Outcome]]]:
+    def perform_apart(child: Child, job: Job) -> Outcome:
         try:
             return child.call(perform, job, request, timeout=_JOB_SECONDS)
         except ChildFailed as error:
             return Outcome(source=job.source, results=[], error=f"{job.files[0]}: {error}.")
-        finally:
-            idle.put(child)
 
-    count = min(os.process_cpu_count() or 1, jobs // _JOBS_FOR_A_PROCESS)
-    with ThreadPoolExecutor(count) as threads, ExitStack() as children:
-        for _ in range(count):
-            idle.put(children.enter_context(Child()))
-        try:
-            yield lambda job: threads.submit(perform_apart, job)
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+    if jobs < COHORT_JOBS:
+        return nullcontext(lambda job: _finished(perform(job, request)))
+    return crew(perform_apart, min(os.process_cpu_count() or 1, jobs // _JOBS_FOR_A_PROCESS))

@@ -4,12 +4,12 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from itertools import batched, chain
 from pathlib import Path
-from queue import SimpleQueue
 
 from dicom_cad.errors import DicomCadError
 from dicom_cad.isolation.child import Child
+from dicom_cad.isolation.crew import crew
 from dicom_cad.isolation.remote import Remote
 from dicom_cad.node.analysis.pool import MEMORY_BYTES
 from dicom_cad.node.logs import describe
@@ -61,32 +61,25 @@ def rejudge(
     progress: Callable[[str, int, int], None],
 ) -> dict[str, str]:
     """Records the model's verdict on each series as it comes. Gives the cause for each that failed."""
-    count = min(store.settings.analysts, os.process_cpu_count() or 1)
-    children = [Child(MEMORY_BYTES, name="rejudge") for _ in range(count)]
-    readers, failed = SimpleQueue[Remote[SecondReader]](), {}
-    for child in children:
-        readers.put(Remote(child, f"{__name__}:SecondReader", store.spool, model.absolute(), sha256))
+    failed = {}
 
-    def judge(one: Recorded) -> None:
+    def judge(child: Child, one: Recorded) -> None:
         _give_way(store)
-        reader = readers.get()
+        reader = Remote[SecondReader](
+            child, f"{__name__}:SecondReader", store.spool, model.absolute(), sha256
+        )
         try:
             said = reader.within(store.settings.analysis_seconds).read(one)
         except Exception as error:
             failed[one.key] = describe(error)
         else:
             second_thoughts.rejudged(store, one.key, str(one.result_key), sha256, said)
-        finally:
-            readers.put(reader)
 
-    pool = ThreadPoolExecutor(count)
-    try:
-        for done, _ in enumerate(pool.map(judge, series, buffersize=2 * count), 1):
+    with crew(judge, min(store.settings.analysts, os.process_cpu_count() or 1), MEMORY_BYTES) as submit:
+        batches = (list(map(submit, some)) for some in batched(series, 1000, strict=False))
+        for done, task in enumerate(chain.from_iterable(batches), 1):
+            task.result()
             progress("Judging again", done, len(series))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        for child in children:
-            child.close()
     return failed
 
 

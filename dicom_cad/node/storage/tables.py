@@ -137,6 +137,9 @@ results = sa.Table(
     sa.Column("studied_at", sa.Double),
 )
 
+IS_LATEST = (results.c.series_key == series.c.key) & (results.c.revision == series.c.revision)
+"""Joins a series to its latest result."""
+
 # What another model says of the images behind a result. It is never sent.
 rejudgements = sa.Table(
     "rejudgements",

@@ -6,9 +6,7 @@ import sqlalchemy as sa
 
 from dicom_cad.node.storage.database import Store
 from dicom_cad.node.storage.records import SeriesState
-from dicom_cad.node.storage.tables import feedback, rejudgements, results, series
-
-_LATEST = (results.c.series_key == series.c.key) & (results.c.revision == series.c.revision)
+from dicom_cad.node.storage.tables import IS_LATEST, feedback, rejudgements, results, series
 
 
 class Recorded(NamedTuple):
@@ -41,7 +39,7 @@ def recorded(store: Store) -> list[Recorded]:
     query = (
         sa.select(*series.c[Recorded._fields[:-4]], scanner, results.c.key, results.c.model, feedback.c.label)
         .select_from(
-            series.outerjoin(results, _LATEST).outerjoin(feedback, feedback.c.series_key == series.c.key)
+            series.outerjoin(results, IS_LATEST).outerjoin(feedback, feedback.c.series_key == series.c.key)
         )
         .where(series.c.state != SeriesState.CORRECTED)
     )

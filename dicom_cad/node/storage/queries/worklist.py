@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from dicom_cad.node.storage import search
 from dicom_cad.node.storage.database import Store
 from dicom_cad.node.storage.records import MESSAGE, Agreement, SeriesState
-from dicom_cad.node.storage.tables import deliveries, feedback, results, series
+from dicom_cad.node.storage.tables import IS_LATEST, deliveries, feedback, results, series
 from dicom_cad.node.storage.transitions import studies
 
 GROUPS = ("abnormal", "undetermined", "pending", "normal", "skipped")
@@ -81,8 +81,7 @@ def described(store: Store, keys: Sequence[str]) -> list[dict[str, Any]]:
     owed = sa.select(series.c.key, deliveries.c.state).where(
         series.c.key.in_(keys),
         deliveries.c.series_key == series.c.key,
-        results.c.series_key == series.c.key,
-        results.c.revision == series.c.revision,
+        IS_LATEST,
         results.c.key == deliveries.c.result_key,
     )
     states = defaultdict(set)

@@ -24,7 +24,7 @@ from dicom_cad.node.storage.records import (
     SeriesState,
     Standing,
 )
-from dicom_cad.node.storage.tables import arrivals, deliveries, results, routes, series
+from dicom_cad.node.storage.tables import IS_LATEST, arrivals, deliveries, results, routes, series
 from dicom_cad.node.storage.transitions import messages, studies
 
 _OFFERS_IN_A_ROW = 3
@@ -89,8 +89,7 @@ _TO_ADDRESS = (
     sa.select(*results.c["key", "kinds", "verdict"], series.c.priority, routes.c.destination)
     .add_columns(_WAS_OFFERED.label("was_offered"))
     .where(series.c.key == sa.bindparam("k"), routes.c.series_key == series.c.key)
-    .where(results.c.series_key == series.c.key, results.c.revision == series.c.revision)
-    .where(results.c.standing == Standing.VALID)
+    .where(IS_LATEST, results.c.standing == Standing.VALID)
 )
 
 

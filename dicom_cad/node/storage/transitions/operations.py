@@ -9,7 +9,7 @@ from dicom_cad.errors import DicomCadError
 from dicom_cad.node.storage import audit, work
 from dicom_cad.node.storage.database import Store, insert_if_new
 from dicom_cad.node.storage.records import MESSAGE, UNSENT, DeliveryState, SeriesState, Standing
-from dicom_cad.node.storage.tables import arrivals, deliveries, results, routes, series, workers
+from dicom_cad.node.storage.tables import IS_LATEST, arrivals, deliveries, results, routes, series, workers
 
 CLOCK_STEPPED = "clock stepped"
 _LEAST_STEP_SECONDS = 60
@@ -23,8 +23,7 @@ def retry(
 
     A series is named by its key or its UID. Naming one also has its images read again.
     """
-    latest = (results.c.series_key == series.c.key) & (results.c.revision == series.c.revision)
-    provisional = series.c.has_images & sa.exists().where(latest, results.c.provisional)
+    provisional = series.c.has_images & sa.exists().where(IS_LATEST, results.c.provisional)
     again = sa.select(series.c.key, series.c.sender).with_for_update()
     unsent = deliveries.update().where(deliveries.c.state.in_(UNSENT))
     with store.transaction() as connection:

@@ -29,10 +29,7 @@ _UID = sa.select(tables.series.c.series_uid).where(tables.series.c.key == _KEY).
 _SHARING = tables.series.select().where(tables.series.c.series_uid == _UID.scalar_subquery())
 _STANDING = (
     results.select()
-    .join(
-        tables.series,
-        (results.c.series_key == tables.series.c.key) & (results.c.revision == tables.series.c.revision),
-    )
+    .join(tables.series, tables.IS_LATEST)
     .where(tables.series.c.series_uid == _UID.scalar_subquery(), results.c.standing == Standing.VALID)
 )
 _RESULTS = results.select().where(results.c.series_key == _KEY).order_by(results.c.revision)

@@ -12,18 +12,14 @@ import sqlalchemy as sa
 from dicom_cad.node.storage import work
 from dicom_cad.node.storage.database import Store
 from dicom_cad.node.storage.records import WITHDRAWN, Context, Other, SeriesState, Standing
-from dicom_cad.node.storage.tables import results, series
+from dicom_cad.node.storage.tables import IS_LATEST, results, series
 from dicom_cad.triage.study import VISIT_SECONDS, Gravity, gravity
 
 type SeriesRow = sa.Row[*tuple[Any, ...]]
 
 _MOST_STUDIES = 100
 _COMPARABLE = series.c.verdict.concat("").in_([sa.literal("normal"), sa.literal("abnormal")])
-_LATEST = (
-    (results.c.series_key == series.c.key)
-    & (results.c.revision == series.c.revision)
-    & (results.c.standing == Standing.VALID)
-)
+_LATEST = IS_LATEST & (results.c.standing == Standing.VALID)
 _ROWS = sa.select(
     *series.c[
         "key", "study_uid", "patient_id", "accession", "study_date", "description", "sender", "first_at"
