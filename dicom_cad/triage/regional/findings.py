@@ -6,7 +6,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from dicom_cad.anatomy import atlas
@@ -91,11 +90,21 @@ def atrophy(subject: Subject, fluid: Fluid, probability: float) -> Region:
 
 
 def _parts(shares: Floats) -> tuple[NDArray[np.int32], int]:
-    labelling = sitk.ConnectedComponentImageFilter()
-    labelling.SetFullyConnected(True)
-    labelling.SetNumberOfWorkUnits(1)
-    labels = labelling.Execute(sitk.GetImageFromArray((shares > _EDGE).view(np.uint8)))
-    return sitk.GetArrayFromImage(labels).view(np.int32), labelling.GetObjectCount()
+    """Labels what passes the edge, as `scipy.ndimage.label` does with 18 neighbours.
+
+    Loading that would take as long as the whole analysis.
+    """
+    found = np.pad(shares > _EDGE, 1)
+    count, flat = cv2.connectedComponents(found.reshape(-1, found.shape[-1]).view(np.uint8))
+    labels, at, (_, rows, columns) = np.asarray(flat, np.int32), np.flatnonzero(found), found.shape
+    above = labels.take(at + rows * columns + np.array([[0], [-1], [1], [-columns], [columns]]))
+    pairs = np.stack([np.broadcast_to(labels.take(at), above.shape), above])[:, above > 0]
+    lowest = np.arange(count)
+    while (lowest[pairs[0]] != lowest[pairs[1]]).any():
+        np.minimum.at(lowest, pairs.ravel(), lowest[pairs[::-1].ravel()])
+    kept, numbers = np.unique(lowest, return_inverse=True)
+    labels.put(at, numbers[labels.take(at)])
+    return labels.reshape(found.shape)[1:-1, 1:-1, 1:-1], len(kept) - 1
 
 
 def _measured(subject: Subject, shares: NDArray[Any], probability: float) -> Region:
