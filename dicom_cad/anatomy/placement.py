@@ -131,8 +131,10 @@ def _levelled(head: Head, voxels: NDArray[np.int32], depths: NDArray[np.uint8]) 
     counts = np.count_nonzero(depths[:, ::3, ::3] > atlas.SURFACE + 12 * atlas.STEPS_PER_MM, axis=(1, 2))
     field, gains = np.zeros(4, np.float32), np.full(len(sparse), np.quantile(ratios, 0.4), np.float64)
     for spread in _TISSUE_SPREAD * np.array([3, 2, 1.4, 1, 1], np.float32):
-        errors = ratios - field @ design - gains.astype(np.float32)[slabs]
-        weights = np.maximum(1 - (errors / np.where(errors > 0, spread, 1.3 * spread)) ** 2, 0) ** 2
+        errors: NDArray[Any] = ratios - field @ design - gains.astype(np.float32)[slabs]
+        relative: NDArray[Any] = errors / np.where(errors > 0, spread, 1.3 * spread)
+        closeness: NDArray[Any] = 1 - relative**2
+        weights: NDArray[Any] = np.maximum(closeness, 0) ** 2
         totals = np.bincount(slabs, weights, len(sparse))
         gains += np.bincount(slabs, weights * errors, len(sparse)) / (totals + 10)
         stiffness = 0.03 * len(slabs)
@@ -158,9 +160,9 @@ def _inside(
     # A cyst or a collection may have pushed the bone further out than the atlas allows.
     reach = np.where(pixels[::2, ::2] > 1.6, np.float32(11), np.float32(6))
     reach[: HALF // 4] = 3  # The sinuses and the orbits are as bright.
-    allowed: NDArray[Any] = ((half > _BONE) & (-depth < np.maximum(reach * rough[::2, ::2], 1))).view(
-        np.uint8
-    )
+    furthest: NDArray[np.float32] = np.maximum(reach * rough[::2, ::2], 1)
+    is_near: NDArray[np.bool_] = -depth < furthest
+    allowed: NDArray[Any] = ((half > _BONE) & is_near).view(np.uint8)
     allowed = cv2.morphologyEx(allowed, cv2.MORPH_OPEN, _CROSS)
     inside: NDArray[Any] = (
         (depth > (2.5 if has_skull else -7)) & (half > 0.3) | (depth > 6) & (half > 0.02)
