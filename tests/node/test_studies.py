@@ -28,7 +28,7 @@ PEERS = [
 ]
 
 
-def with_volumes(scan, model):
+def with_volumes(scan, model, **_):
     """An abnormal brain has one lesion, of ten times its number in mL. A gap asks for a repeat."""
     analysis = rigs._analyse(scan, model)
     found, ml = analysis.assessment, 10.0 * max(rigs.brains_in(scan), default=0)
