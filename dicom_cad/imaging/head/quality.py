@@ -110,8 +110,11 @@ def _measure_slice(
     inner = cv2.erode(mask, np.ones((7, 7), np.uint8)).view(np.bool_) & (depth > 14)
     if np.count_nonzero(inner) < 200:
         return []
-    smooth = cv2.GaussianBlur(pixels, (0, 0), 1)
-    darkest, tissue, brightest = np.maximum(np.quantile(smooth[inner][::3], [0.03, 0.5, 0.97]), 1e-3)
+    smooth: NDArray[Any] = cv2.GaussianBlur(pixels, (0, 0), 1)
+    sample: NDArray[np.float32] = smooth[inner][::3]
+    levels: NDArray[Any] = np.quantile(sample, [0.03, 0.5, 0.97])
+    darkest, tissue, brightest = np.maximum(levels, 1e-3)
+    texture, noise = _spread(smooth - cv2.blur(pixels, (13, 13)), inner), _spread(pixels - smooth, inner)
     _, _, head_width, head_length = cv2.boundingRect(depth)
     area = np.count_nonzero(mask)
     contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -122,10 +125,15 @@ def _measure_slice(
         head_length * MM_PER_PIXEL,
         brightest / tissue,
         darkest / tissue,
-        float(np.median(np.abs(smooth - cv2.blur(pixels, (13, 13)))[inner][::3])),
-        1.48 * float(np.median(np.abs(pixels - smooth)[inner][::3])),
+        texture,
+        1.48 * noise,
         _ghosts(smooth, mask),
     ]
+
+
+def _spread(differences: NDArray[Any], inner: NDArray[Any]) -> float:
+    sample: NDArray[np.float32] = differences[inner][::3]
+    return float(np.median(np.abs(sample)))
 
 
 def _ghosts(smooth: NDArray[Any], brain: NDArray[np.uint8]) -> float:

@@ -96,4 +96,7 @@ def enlarged(heat: Floats, size: int = HALF) -> Floats:
 
 def persistent(heat: Floats, neighbours: tuple[NDArray[np.intp], NDArray[np.intp]]) -> Floats:
     """Lowers heat that neither neighbouring slab shares: a lesion has depth, a chance likeness has none."""
-    return np.asarray(np.sqrt(heat * np.minimum(heat, np.maximum(heat[neighbours[0]], heat[neighbours[1]]))))
+    below, above = (heat[other] for other in neighbours)
+    beside: Floats = np.maximum(below, above)
+    shared: Floats = np.minimum(heat, beside)
+    return np.sqrt(heat * shared)
