@@ -100,3 +100,10 @@ def test_pixels_of_many_megabytes_are_read_whole_or_not_at_all(tmp_path):
     assert (scan_of([path]).volume.pixels == volume.pixels).all()
     path.write_bytes(path.read_bytes()[:-2])
     assert "cut short" in scan_of([path]).unusable
+
+
+def test_an_open_sequence_that_begins_the_dataset_is_no_part_of_the_file_meta():
+    image = edit(series(ramp(1), transfer_syntax="explicit")[0], SpecificCharacterSet=None)
+    image.LanguageCodeSequence = [edit(Dataset(), CodeValue="en")]
+    image["LanguageCodeSequence"].is_undefined_length = True
+    assert read_header(io.BytesIO(encoded(image))).LanguageCodeSequence[0].CodeValue == "en"

@@ -76,7 +76,9 @@ def parse_elements(
         streak.clear()
         if buffer.seek(position) == len(content):
             return elements
-        if (element := _open_sequence(buffer, content, implicit, little) or next(parser, None)) is None:
+        if (
+            element := _open_sequence(buffer, content, implicit, little, stop_when) or next(parser, None)
+        ) is None:
             return elements
         if stop_when:
             _check_nesting(element, limits.MAX_NESTING)
@@ -131,7 +133,9 @@ def _remember(memory: _Memory, encoded: bytes, elements: Elements, most: int) ->
     memory[encoded[:4]] = encoded, elements
 
 
-def _open_sequence(buffer: BytesIO, content: bytes, implicit: bool, little: bool) -> RawDataElement | None:
+def _open_sequence(
+    buffer: BytesIO, content: bytes, implicit: bool, little: bool, stop_when: StopWhen | None
+) -> RawDataElement | None:
     """The sequence of undefined length that comes next, if one does. pydicom would unpack all of it."""
     position = buffer.tell()
     opening = (b"" if implicit else b"SQ\0\0") + b"\xff\xff\xff\xff"
@@ -139,6 +143,8 @@ def _open_sequence(buffer: BytesIO, content: bytes, implicit: bool, little: bool
         return None
     start = position + 4 + len(opening)
     group, number, _ = _HEADS[little][0](content, position)
+    if stop_when and stop_when(group << 16 | number, "SQ", UNDEFINED_LENGTH):
+        return None
     is_sequence = group < 0x7FE0 and content.startswith(ITEM_TAGS[little], start)
     if not (is_sequence and (end := _end(content, start, implicit, little))):
         return None
